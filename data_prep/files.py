@@ -1,0 +1,64 @@
+"""Where caches live, and how outputs appear whole or not at all."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from data_prep.errors import UserError
+
+STAGING_PREFIX = ".incomplete-"
+
+
+def cache_folder() -> Path:
+    """`$RECON_JAX_CACHE`, or the platform's per-user cache."""
+    return Path(os.environ.get("RECON_JAX_CACHE") or platformdirs.user_cache_dir("recon_jax"))
+
+
+def digest(*values: Any) -> str:
+    """A hash of JSON values that is the same in every process and on every platform."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def stable_integer(*values: Any) -> int:
+    """`digest` as an integer below 2⁶⁴, for seeds and rankings."""
+    return int(digest(*values), 16)
+
+
+@contextlib.contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yields a path at which to write a file or folder, and renames it to `target` on success."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=target.parent))
+    try:
+        yield staging / target.name
+        (staging / target.name).replace(target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with staged(path) as draft:
+        draft.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def read_versioned_json(path: Path, newest_version: int) -> dict[str, Any]:
+    """Reads the JSON file that describes a dataset or a run, refusing formats from the future."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        version = content["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged or is not recon_jax's; restore it") from error
+    if version > newest_version:
+        raise UserError(
+            f"{path} has format {version} and this recon_jax reads up to {newest_version}; "
+            "upgrade recon_jax"
+        )
+    return content

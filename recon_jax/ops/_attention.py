@@ -1,0 +1,90 @@
+"""Softmax attention whose memory on a CPU is linear in the tokens."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+_SHORT = 128  # up to this many queries, the whole score matrix is the faster way
+_MAX_BLOCK = 512
+
+
+def attention(queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:
+    """softmax(QKᵀ / √D) V for each head.
+
+    Args:
+        queries: (B, N, H, D).
+        keys: (B, M, H, D).
+        values: (B, M, H, D).
+
+    Returns:
+        (B, N, H, D).
+    """
+    if queries.shape[1] <= _SHORT:
+        return jax.nn.dot_product_attention(queries, keys, values)
+    return lax.platform_dependent(
+        queries, keys, values, cpu=blockwise_attention, default=jax.nn.dot_product_attention
+    )
+
+
+def blockwise_attention(queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:
+    """`attention` one head and one block of queries at a time, so that scores stay in cache."""
+    batch, length, heads, width = queries.shape
+    block = min(_MAX_BLOCK, -(-length // 4))
+
+    def by_head(x: jax.Array) -> jax.Array:
+        return x.transpose(0, 2, 1, 3).reshape(batch * heads, -1, width)
+
+    blocks = jnp.pad(by_head(queries) * width**-0.5, ((0, 0), (0, -length % block), (0, 0)))
+    attended = _attend(blocks.reshape(batch * heads, -1, block, width), *map(by_head, (keys, values)))
+    return attended.reshape(batch, heads, -1, width)[:, :, :length].transpose(0, 2, 1, 3)
+
+
+@jax.custom_vjp
+def _attend(blocks: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:
+    return _forward(blocks, keys, values)[0]
+
+
+def _forward(
+    blocks: jax.Array, keys: jax.Array, values: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    def one_head(blocks: jax.Array, keys: jax.Array, values: jax.Array) -> tuple[jax.Array, ...]:
+        # A column of ones makes the same product yield softmax's denominator.
+        values = jnp.concatenate([values, jnp.ones_like(values[:, :1])], axis=1)
+
+        def one_block(queries: jax.Array) -> tuple[jax.Array, jax.Array]:
+            scores = queries @ keys.T
+            largest = scores.max(axis=1, keepdims=True)
+            sums = jnp.exp(scores - largest) @ values
+            return sums[:, :-1] / sums[:, -1:], largest + jnp.log(sums[:, -1:])
+
+        return lax.map(one_block, blocks)
+
+    outputs, log_totals = lax.map(lambda head: one_head(*head), (blocks, keys, values))
+    return outputs, (blocks, keys, values, outputs, log_totals)
+
+
+def _backward(saved: tuple[jax.Array, ...], cotangents: jax.Array) -> tuple[jax.Array, ...]:
+    """Recomputes each block's weights from its saved log-sum, as FlashAttention does."""
+
+    def one_head(head: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        blocks, keys, values, outputs, log_totals, cotangents = head
+
+        def one_block(
+            sums: tuple[jax.Array, jax.Array], block: tuple[jax.Array, ...]
+        ) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
+            queries, log_total, cotangent, expected = block
+            weights = jnp.exp(queries @ keys.T - log_total)
+            d_scores = weights * (cotangent @ values.T - expected)
+            return (sums[0] + queries.T @ d_scores, sums[1] + cotangent.T @ weights), d_scores @ keys
+
+        expected = (outputs * cotangents).sum(axis=-1, keepdims=True)
+        zeros = jnp.zeros_like(keys.T)
+        (d_keys, d_values), d_blocks = lax.scan(
+            one_block, (zeros, zeros), (blocks, log_totals, cotangents, expected)
+        )
+        return d_blocks, d_keys.T, d_values.T
+
+    return lax.map(one_head, (*saved, cotangents))
+
+
+_attend.defvjp(_forward, _backward)

@@ -1,0 +1,89 @@
+"""Chamfer distance: a gradient-free nearest-point search, then distances between matched pairs."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from recon_jax.ops._clouds import masked_cloud, safe_sqrt, squared_distance
+
+_CPU_BLOCK = 16
+_ACCELERATOR_QUERIES = 2048
+
+
+@functools.partial(jax.jit, static_argnames="squared")
+def chamfer_distance(
+    a: ArrayLike,
+    b: ArrayLike,
+    squared: bool = False,
+    *,
+    a_mask: ArrayLike | None = None,
+    b_mask: ArrayLike | None = None,
+) -> jax.Array:
+    """The mean distance from each point of `a` to its nearest in `b`, plus the reverse.
+
+    Args:
+        a: (..., N, 3) points.
+        b: (..., M, 3) points.
+        squared: Average squared distances instead of Euclidean ones.
+        a_mask: (..., N), true for real points.
+        b_mask: (..., M), true for real points.
+
+    Returns:
+        (...) distances. A pair in which either cloud is wholly masked gives 0.
+    """
+    a, a_mask = masked_cloud("a", a, a_mask)
+    b, b_mask = masked_cloud("b", b, b_mask)
+
+    def one_pair(a: jax.Array, a_mask: jax.Array, b: jax.Array, b_mask: jax.Array) -> jax.Array:
+        there = _mean_nearest(a, a_mask, b, b_mask, squared)
+        return there + _mean_nearest(b, b_mask, a, a_mask, squared)
+
+    return jnp.vectorize(one_pair, signature="(n,d),(n),(m,d),(m)->()")(a, a_mask, b, b_mask)
+
+
+def _mean_nearest(
+    queries: jax.Array, query_mask: jax.Array, points: jax.Array, mask: jax.Array, squared: bool
+) -> jax.Array:
+    searched = lax.stop_gradient((queries, jnp.where(mask[:, None], points, jnp.inf)))
+    nearest = lax.platform_dependent(*searched, cpu=nearest_by_scan, default=nearest_by_reduction)
+    distances = jnp.square(queries - points[nearest]).sum(axis=-1)
+    distances = distances if squared else safe_sqrt(distances)
+    counted = query_mask & mask.any()
+    return jnp.where(counted, distances, 0).sum() / jnp.maximum(counted.sum(), 1)
+
+
+def nearest_by_scan(queries: jax.Array, points: jax.Array) -> jax.Array:
+    """(N, D) and (M, D) to (N,) indices, for CPUs.
+
+    The scan keeps only which block of points is nearest, which halves the work per pair. The
+    point within that block is found afterwards.
+    """
+    rows = list(queries.T)
+    padded = jnp.pad(points, ((0, -len(points) % _CPU_BLOCK), (0, 0)), constant_values=jnp.inf)
+    blocks = padded.reshape(-1, _CPU_BLOCK, points.shape[1])
+    start = jnp.full(len(queries), jnp.inf, jnp.float32), jnp.zeros(len(queries), jnp.int32)
+
+    def visit(index: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        before, nearest_block = carry
+        best = before
+        for point in blocks[index]:
+            distance = squared_distance(rows, point)
+            best = jnp.where(distance < best, distance, best)  # `minimum` pays for NaN handling
+        return best, jnp.where(best < before, index, nearest_block)
+
+    _, block = lax.fori_loop(0, len(blocks), visit, start)
+    candidates = blocks.transpose(2, 0, 1)[:, block]
+    within = squared_distance([row[:, None] for row in rows], candidates).argmin(axis=1)
+    return (block * _CPU_BLOCK + within).astype(jnp.int32)
+
+
+def nearest_by_reduction(queries: jax.Array, points: jax.Array) -> jax.Array:
+    """(N, D) and (M, D) to (N,) indices, as a pairwise reduction that accelerators fuse."""
+
+    def nearest(query: jax.Array) -> jax.Array:
+        return squared_distance(query, points.T).argmin().astype(jnp.int32)
+
+    return lax.map(nearest, queries, batch_size=_ACCELERATOR_QUERIES)

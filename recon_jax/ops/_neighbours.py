@@ -1,0 +1,111 @@
+"""Neighbourhoods: the k nearest points, and the first k within a radius."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from recon_jax.ops._clouds import masked_cloud, safe_sqrt, squared_distance
+
+_QUERIES_AT_ONCE = 64  # keeps memory linear in the points
+
+
+@functools.partial(jax.jit, static_argnames="k")
+def knn(
+    queries: ArrayLike,
+    points: ArrayLike,
+    k: int,
+    *,
+    query_mask: ArrayLike | None = None,
+    point_mask: ArrayLike | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """The `k` points nearest to each query, nearest first, with ties going to the lower index.
+
+    Args:
+        queries: (..., Q, 3) points.
+        points: (..., N, 3) points.
+        k: From 1 to N.
+        query_mask: (..., Q), true for real queries.
+        point_mask: (..., N), true for real points.
+
+    Returns:
+        (..., Q, k) Euclidean distances and (..., Q, k) indices. Where masks leave no neighbour,
+        the distance is infinite and the index is -1.
+    """
+    queries, query_mask = masked_cloud("queries", queries, query_mask)
+    points, point_mask = masked_cloud("points", points, point_mask)
+    _check_count(k, points)
+
+    def one_cloud(
+        queries: jax.Array, query_mask: jax.Array, points: jax.Array, point_mask: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        rows = _searchable_rows(points, point_mask)
+        indices = lax.map(
+            lambda query: lax.top_k(-squared_distance(query, rows), k)[1],
+            lax.stop_gradient(queries),
+            batch_size=_QUERIES_AT_ONCE,
+        )
+        distances = safe_sqrt(jnp.square(queries[:, None] - points[indices]).sum(axis=-1))
+        found = query_mask[:, None] & point_mask[indices]
+        return jnp.where(found, distances, jnp.inf), jnp.where(found, indices, -1)
+
+    batched = jnp.vectorize(one_cloud, signature="(q,d),(q),(n,d),(n)->(q,k),(q,k)")
+    return batched(queries, query_mask, points, point_mask)
+
+
+@functools.partial(jax.jit, static_argnames="k")
+def ball_query(
+    queries: ArrayLike,
+    points: ArrayLike,
+    radius: float,
+    k: int,
+    *,
+    query_mask: ArrayLike | None = None,
+    point_mask: ArrayLike | None = None,
+) -> jax.Array:
+    """The first `k` points, in index order, strictly within `radius` of each query.
+
+    Args:
+        queries: (..., Q, 3) points.
+        points: (..., N, 3) points.
+        radius: Euclidean.
+        k: From 1 to N.
+        query_mask: (..., Q), true for real queries.
+        point_mask: (..., N), true for real points.
+
+    Returns:
+        (..., Q, k) indices. As in PointNet++, a ball with fewer than `k` points repeats its
+        first. An empty ball or a masked query gives -1.
+    """
+    queries, query_mask = masked_cloud("queries", queries, query_mask)
+    points, point_mask = masked_cloud("points", points, point_mask)
+    _check_count(k, points)
+    limit = jnp.square(jnp.maximum(radius, 0))
+
+    def one_cloud(
+        queries: jax.Array, query_mask: jax.Array, points: jax.Array, point_mask: jax.Array
+    ) -> jax.Array:
+        rows = _searchable_rows(points, point_mask)
+
+        def one_ball(query: jax.Array) -> jax.Array:
+            inside = squared_distance(query, rows) < limit
+            found, indices = lax.top_k(inside.astype(jnp.float32), k)  # ties keep index order
+            return jnp.where(found > 0, indices, jnp.where(found[0] > 0, indices[0], -1))
+
+        indices = lax.map(one_ball, lax.stop_gradient(queries), batch_size=_QUERIES_AT_ONCE)
+        return jnp.where(query_mask[:, None], indices, -1)
+
+    batched = jnp.vectorize(one_cloud, signature="(q,d),(q),(n,d),(n)->(q,k)")
+    return batched(queries, query_mask, points, point_mask)
+
+
+def _searchable_rows(points: jax.Array, mask: jax.Array) -> jax.Array:
+    """(D, N) coordinates, with masked points infinitely far away."""
+    return lax.stop_gradient(jnp.where(mask, points.T, jnp.inf))
+
+
+def _check_count(k: int, points: jax.Array) -> None:
+    if not 1 <= k <= points.shape[-2]:
+        raise ValueError(f"k must be from 1 to the {points.shape[-2]} points given, not {k}")
