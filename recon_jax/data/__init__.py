@@ -1,0 +1,1 @@
+"""Input over prepared datasets, and augmentation on the device."""

@@ -1,0 +1,99 @@
+"""Turns (..., S, S, 4) uint8 RGBA into a model's (..., S, S, 3) input, on the device."""
+
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+PLAIN_BACKGROUND = 240 / 255
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# The principal components of ImageNet's colours, as columns, each times its eigenvalue.
+_LIGHTING = np.array(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]], np.float32
+) * np.array([0.2175, 0.0188, 0.0045], np.float32)
+
+
+def plain(pixels: ArrayLike) -> jax.Array:
+    """The object on light grey, as in evaluation and prediction."""
+    return _standardise(composite(pixels, PLAIN_BACKGROUND))
+
+
+def weak(key: jax.Array, pixels: jax.Array) -> jax.Array:
+    """`plain`, with a slight change of lighting for each picture."""
+    return _standardise(composite(pixels, PLAIN_BACKGROUND) + _lighting(key, pixels.shape[:-3]))
+
+
+def strong(key: jax.Array, pixels: jax.Array) -> jax.Array:
+    """For each picture: a background, colour jitter, lighting, a mirror and a channel shuffle."""
+
+    def one_picture(key: jax.Array, pixels: jax.Array) -> jax.Array:
+        uniform_key, lighting_key = jax.random.split(key)
+        background, factors, order, (mirror, _, _) = jax.random.uniform(uniform_key, (4, 3))
+        pixels = jnp.where(mirror < 0.5, pixels[:, ::-1], pixels)
+        rgb = jitter_colour(composite(pixels, (225 + 30 * background) / 255), 0.6 + 0.8 * factors)
+        return _standardise((rgb + _lighting(lighting_key, ()))[..., order.argsort()])
+
+    flat = pixels.reshape(-1, *pixels.shape[-3:])
+    return jax.vmap(one_picture)(jax.random.split(key, len(flat)), flat).reshape(*pixels.shape[:-1], 3)
+
+
+def composite(pixels: ArrayLike, background: ArrayLike) -> jax.Array:
+    """(..., 4) uint8 RGBA over a colour, to (..., 3) RGB from 0 to 1."""
+    rgba = jnp.asarray(pixels, jnp.float32) / 255
+    return rgba[..., :3] * rgba[..., 3:] + background * (1 - rgba[..., 3:])
+
+
+def jitter_colour(rgb: jax.Array, factors: jax.Array) -> jax.Array:
+    """Scales the brightness, contrast and saturation of (S, S, 3) by three factors.
+
+    Without clipping the three commute, so there is no order to shuffle.
+    """
+    brightness, contrast, saturation = factors
+    grey = (rgb * _LUMA).sum(axis=-1, keepdims=True)
+    saturated = grey + saturation * (rgb - grey)
+    return brightness * (grey.mean() + contrast * (saturated - grey.mean()))
+
+
+def _lighting(key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
+    return 0.1 * jax.random.normal(key, (*batch, 1, 1, 3)) @ _LIGHTING.T
+
+
+def _standardise(rgb: jax.Array) -> jax.Array:
+    return (rgb - IMAGENET_MEAN) / IMAGENET_STD
+
+
+class Augmenter(Protocol):
+    """Makes a model's (B, V, ...) inputs from a batch's `pictures`, inside the training step."""
+
+    def labelled(self, key: jax.Array, pictures: jax.Array) -> jax.Array: ...
+
+    def unlabelled(self, key: jax.Array, pictures: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """One weak version, and two strong ones stacked on a new first axis."""
+        ...
+
+
+class PixelAugmenter:
+    """For (B, V, S, S, 4) pixels."""
+
+    def labelled(self, key: jax.Array, pictures: jax.Array) -> jax.Array:
+        return strong(key, pictures)
+
+    def unlabelled(self, key: jax.Array, pictures: jax.Array) -> tuple[jax.Array, jax.Array]:
+        weak_key, *strong_keys = jax.random.split(key, 3)
+        return weak(weak_key, pictures), jnp.stack([strong(k, pictures) for k in strong_keys])
+
+
+class VariantPicker:
+    """For (B, V, 3, T, C) cached tokens of each picture's plain and two strong variants."""
+
+    def labelled(self, key: jax.Array, pictures: jax.Array) -> jax.Array:
+        variant = jax.random.randint(key, (*pictures.shape[:2], 1, 1, 1), 0, pictures.shape[2])
+        return jnp.take_along_axis(pictures, variant, axis=2)[:, :, 0].astype(jnp.float32)
+
+    def unlabelled(self, key: jax.Array, pictures: jax.Array) -> tuple[jax.Array, jax.Array]:
+        variants = jnp.moveaxis(pictures.astype(jnp.float32), 2, 0)
+        return variants[0], variants[1:]

@@ -1,0 +1,77 @@
+"""Grain pipelines. Each batch is a function of the seed and the step alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import grain
+import numpy as np
+
+from recon_jax.data.dataset import Dataset, Row
+from recon_jax.data.pictures import PictureSource
+from recon_jax.data.pools import Pools
+
+Example = dict[str, Any]
+
+
+class Feed:
+    """Draws a run's training examples, reshuffled for every pass."""
+
+    def __init__(
+        self, dataset: Dataset, pools: Pools, pictures: PictureSource, truth_points: int
+    ) -> None:
+        self.pools, self.pictures = pools, pictures
+        self._dataset, self._truth_points = dataset, truth_points
+        self._category_numbers = {name: number for number, name in enumerate(pools.categories)}
+
+    @property
+    def guided_rows(self) -> list[Row]:
+        """Whose pictures a teacher labels: with no unlabelled object, the labelled ones'."""
+        return self.pools.unlabelled or self.pools.labelled
+
+    def shapes(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
+        """Batches of `points` (B, M, 3) and `category` (B,)."""
+        return _endless(self.pools.labelled, self.shape, seed, batch_size)
+
+    def labelled(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
+        """`shapes` with their `pictures` (B, V, ...)."""
+
+        def example(row: Row, rng: np.random.Generator) -> Example:
+            return self.shape(row, rng) | self._picture(row, rng)
+
+        return _endless(self.pools.labelled, example, seed, batch_size)
+
+    def guided(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
+        """`labelled` with as many `unlabelled` pictures (B, V, ...) of other objects."""
+        others = _endless(self.guided_rows, self._picture, seed + 1, batch_size)
+        return self.labelled(seed, batch_size).map_with_index(
+            lambda step, batch: batch | {"unlabelled": others[step]["pictures"]}
+        )
+
+    def shape(self, row: Row, rng: np.random.Generator) -> Example:
+        points = self._dataset.record(row).points
+        assert points is not None
+        # The points are independent draws, so any run of them is a fair sample.
+        start = rng.integers(len(points) - self._truth_points + 1)
+        return {
+            "points": points[start : start + self._truth_points],
+            "category": np.int32(self._category_numbers[row.category]),
+        }
+
+    def _picture(self, row: Row, rng: np.random.Generator) -> Example:
+        return {"pictures": self.pictures.draw(row, rng)[None]}
+
+
+def prefetched(batches: grain.MapDataset[Example], start: int, stop: int) -> grain.DatasetIterator[Example]:
+    """The batches of steps `start` to `stop`, read ahead on other threads."""
+    options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
+    return iter(batches[start:stop].to_iter_dataset(options))
+
+
+def _endless(
+    rows: list[Row],
+    example: Callable[[Row, np.random.Generator], Example],
+    seed: int,
+    batch_size: int,
+) -> grain.MapDataset[Example]:
+    shuffled = grain.MapDataset.source(rows).seed(seed).shuffle().repeat()
+    return shuffled.random_map(example).batch(batch_size)

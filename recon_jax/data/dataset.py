@@ -1,0 +1,81 @@
+"""Reads a prepared dataset."""
+
+import dataclasses
+import functools
+import threading
+from pathlib import Path
+from typing import Any
+
+from data_prep import schema
+from data_prep.errors import UserError
+from data_prep.files import read_versioned_json
+
+_RECORDS_IN_MEMORY = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One object in the dataset's index, with its place and its counts of views and points."""
+
+    split: str
+    position: int
+    id: str
+    category: str
+    group: str
+    views: int
+    points: int
+    voxels: bool
+
+
+class Dataset:
+    """Knows every object from the index, and opens records only when asked for them.
+
+    Attributes:
+        fingerprint: A hash of the content, which stays the same when the folder is moved.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise UserError(f"{folder} is not a folder; give --data what `recon-jax prepare` wrote")
+        if not (folder / schema.INDEX_FILE).is_file():
+            raise UserError(
+                f"{folder} is not a prepared dataset; "
+                "make one with `recon-jax prepare meshes FOLDER --out DATA`"
+            )
+        index = read_versioned_json(folder / schema.INDEX_FILE, schema.FORMAT_VERSION)
+        self.folder = folder.resolve()
+        self.fingerprint: str = index["fingerprint"]
+        self._rows = {
+            split: [Row(split, position, **row) for position, row in enumerate(rows)]
+            for split, rows in index["splits"].items()
+        }
+        self._sources: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self.record = functools.lru_cache(_RECORDS_IN_MEMORY)(self._read)
+
+    def rows(self, split: str) -> list[Row]:
+        return self._rows.get(split, [])
+
+    def rows_with_points(self, split: str) -> list[Row]:
+        return [row for row in self.rows(split) if row.points]
+
+    def check_readable(self) -> None:
+        """Opens both ends of every split, so that a broken copy fails before any work is done."""
+        for rows in self._rows.values():
+            self.record(rows[0])
+            self.record(rows[-1])
+
+    def _read(self, row: Row) -> schema.Record:
+        import tensorflow_datasets as tfds
+
+        try:
+            with self._lock:
+                if row.split not in self._sources:
+                    builder = tfds.builder_from_directory(self.folder)
+                    self._sources[row.split] = builder.as_data_source(split=row.split)
+            return schema.from_example(self._sources[row.split][row.position])
+        except Exception as error:  # ArrayRecord and TFDS raise many kinds for a damaged file
+            raise UserError(
+                f"{self.folder} is damaged or incomplete at '{row.id}' ({error}); "
+                "copy or prepare it again"
+            ) from error

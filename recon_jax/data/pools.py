@@ -1,0 +1,47 @@
+"""Decides which objects train with their shapes, and which with their pictures alone."""
+
+import collections
+import dataclasses
+
+from data_prep.errors import UserError
+from data_prep.files import stable_integer
+from recon_jax.data.dataset import Dataset, Row
+
+
+@dataclasses.dataclass(frozen=True)
+class Pools:
+    """The objects of a run.
+
+    Attributes:
+        labelled: Training objects whose shape and category the model may see.
+        unlabelled: Objects of which it sees only pictures.
+        categories: The names of the labelled objects' categories, in the order of their numbers.
+    """
+
+    labelled: list[Row]
+    unlabelled: list[Row]
+    categories: tuple[str, ...]
+
+
+def choose_pools(dataset: Dataset, labelled_fraction: float, seed: int) -> Pools:
+    """Keeps that share of the labels, evenly across categories. A smaller share is a subset."""
+    shapes = dataset.rows_with_points("train")
+    if not shapes:
+        raise UserError(
+            f"{dataset.folder} has no shapes in its train split; "
+            "prepare it again with some meshes in that split"
+        )
+    by_category = collections.defaultdict(list)
+    for row in sorted(shapes, key=lambda row: stable_integer("label", seed, row.id)):
+        by_category[row.category].append(row)
+    turn = {
+        row: (rank + 0.5) / len(rows) for rows in by_category.values() for rank, row in enumerate(rows)
+    }
+    count = max(1, round(labelled_fraction * len(shapes)))
+    kept = set(sorted(turn, key=turn.__getitem__)[:count])
+    pictured = dataset.rows("train") + dataset.rows("unlabelled")
+    return Pools(
+        labelled=[row for row in pictured if row in kept],
+        unlabelled=[row for row in pictured if row not in kept],
+        categories=tuple(sorted({row.category for row in kept})),
+    )

@@ -1,0 +1,1 @@
+"""Layers, image encoders and their published weights."""

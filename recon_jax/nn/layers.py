@@ -1,0 +1,99 @@
+"""Basic layers, in the forms that XLA runs fastest on a CPU at no cost to accelerators."""
+
+import functools
+import itertools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.nn.initializers import Initializer
+
+# PyTorch's defaults, which the papers and the published weights assume.
+LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
+BatchNorm = functools.partial(nn.BatchNorm, momentum=0.9, epsilon=1e-5)
+gelu = functools.partial(nn.gelu, approximate=False)
+
+
+def uniform(bound: float) -> Initializer:
+    """Draws from −bound to bound."""
+    return functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
+
+
+def _times(x: jax.Array, matrix: jax.Array) -> jax.Array:
+    # With more than one leading axis, the kernel's gradient misses the fast matrix product.
+    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
+
+
+class Linear(nn.Module):
+    """(..., C) to (..., features). Weights and biases start uniform in ±1/√fan-in."""
+
+    features: int
+    use_bias: bool = True
+    kernel_init: Initializer | None = None
+    bias_init: Initializer | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        default = uniform(x.shape[-1] ** -0.5)
+        x = _times(x, self.param("kernel", self.kernel_init or default, (x.shape[-1], self.features)))
+        if self.use_bias:
+            x += self.param("bias", self.bias_init or default, (self.features,))
+        return x
+
+
+class Conv(nn.Module):
+    """(B, H, W, C) to (B, ⌈H/stride⌉, ⌈W/stride⌉, features), padded evenly, without bias."""
+
+    features: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        he_normal = nn.initializers.variance_scaling(2, "fan_out", "normal")
+        kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
+        if self.size == 1:
+            return _times(_every(self.stride, x), kernel[0, 0])
+        return lax.conv_general_dilated(
+            x,
+            kernel,
+            window_strides=(self.stride, self.stride),
+            padding=[(self.size // 2, self.size // 2)] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    """3×3 maxima with stride 2: (B, H, W, C) to (B, ⌈H/2⌉, ⌈W/2⌉, C)."""
+    return lax.platform_dependent(x, cpu=max_pool_by_slices, default=max_pool_by_window)
+
+
+def max_pool_by_window(x: jax.Array) -> jax.Array:
+    return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+
+
+def max_pool_by_slices(x: jax.Array) -> jax.Array:
+    """Its gradient is three times as fast on a CPU as that of a windowed reduction."""
+    _, height, width, _ = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
+    windows = [
+        _every(2, padded[:, top : top + height, left : left + width])
+        for top, left in itertools.product(range(3), repeat=2)
+    ]
+    return functools.reduce(lambda best, other: jnp.where(other > best, other, best), windows)
+
+
+def _every(stride: int, x: jax.Array) -> jax.Array:
+    return lax.slice(x, (0, 0, 0, 0), x.shape, (1, stride, stride, 1))
+
+
+def instance_norm(x: jax.Array) -> jax.Array:
+    """Standardises each channel of (..., N, C) over the N points."""
+    centred = x - x.mean(axis=-2, keepdims=True)
+    return centred * lax.rsqrt(jnp.square(centred).mean(axis=-2, keepdims=True) + 1e-5)
+
+
+def dropout(key: jax.Array, x: jax.Array, rate: float) -> jax.Array:
+    """Zeroes a share `rate` of the entries and scales the rest to keep the mean."""
+    return jnp.where(jax.random.bernoulli(key, rate, x.shape), 0, x / (1 - rate)) if rate else x

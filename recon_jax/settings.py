@@ -1,0 +1,53 @@
+"""Checked, immutable sections of a config, and the classes that a config can name."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+import pydantic
+
+from data_prep.errors import UserError
+
+Count = Annotated[int, pydantic.Field(ge=1, le=10**9)]
+Width = Annotated[int, pydantic.Field(ge=1, le=16384)]
+Seed = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
+NonNegative = Annotated[float, pydantic.Field(ge=0)]
+Probability = Annotated[float, pydantic.Field(ge=0, lt=1)]
+
+_Part = TypeVar("_Part")
+
+
+class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """The base of every config section."""
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        """Builds the settings, or names the first one that is wrong."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            name = ".".join(["config", *map(str, fault["loc"])])
+            reason = fault["msg"].removeprefix("Value error, ")
+            value = "" if isinstance(fault["input"], dict) else f" is {fault['input']!r}"
+            raise UserError(f"{name}{value}: {reason[0].lower()}{reason[1:]}") from error
+
+
+def named_class(
+    setting: str, name: str, built_in: Mapping[str, str], base: type[_Part]
+) -> type[_Part]:
+    """Finds a built-in part by its short name, or the user's own by "package.module:Class"."""
+    if name not in built_in and ":" not in name:
+        raise UserError(
+            f"config.{setting} is '{name}'; use {', '.join(built_in)} or package.module:Class"
+        )
+    try:
+        found = pkgutil.resolve_name(built_in.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"config.{setting} is '{name}', which cannot be imported ({error}); "
+            "install it or add its folder to PYTHONPATH"
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UserError(f"config.{setting} is '{name}'; name a subclass of {base.__name__}")
+    return found
