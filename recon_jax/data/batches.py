@@ -28,15 +28,19 @@ class Feed:
         """Whose pictures a teacher labels: with no unlabelled object, the labelled ones'."""
         return self.pools.unlabelled or self.pools.labelled
 
+    def each_shape(self, seed: int) -> Any:
+        """A sequence of every labelled object's `points` (M, 3) and `category`, read lazily."""
+        return grain.MapDataset.source(self.pools.labelled).random_map(self._shape, seed=seed)
+
     def shapes(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
         """Batches of `points` (B, M, 3) and `category` (B,)."""
-        return _endless(self.pools.labelled, self.shape, seed, batch_size)
+        return _endless(self.pools.labelled, self._shape, seed, batch_size)
 
     def labelled(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
         """`shapes` with their `pictures` (B, V, ...)."""
 
         def example(row: Row, rng: np.random.Generator) -> Example:
-            return self.shape(row, rng) | self._picture(row, rng)
+            return self._shape(row, rng) | self._picture(row, rng)
 
         return _endless(self.pools.labelled, example, seed, batch_size)
 
@@ -47,7 +51,7 @@ class Feed:
             lambda step, batch: batch | {"unlabelled": others[step]["pictures"]}
         )
 
-    def shape(self, row: Row, rng: np.random.Generator) -> Example:
+    def _shape(self, row: Row, rng: np.random.Generator) -> Example:
         points = self._dataset.record(row).points
         assert points is not None
         # The points are independent draws, so any run of them is a fair sample.

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 
+from recon_jax.compiling import fast_jit
 from recon_jax.data import augment
+from recon_jax.nn.encoders import EncoderSettings
 
 
 class FrontEnd:
@@ -16,11 +17,11 @@ class FrontEnd:
         variables: The frozen encoder's, or empty.
     """
 
-    def __init__(self, frozen_encoder: nn.Module | None, variables: dict[str, Any]) -> None:
-        self._encoder = frozen_encoder
-        self.variables = jax.device_put(variables) if frozen_encoder else {}
+    def __init__(self, encoder: EncoderSettings, variables: dict[str, Any]) -> None:
+        self._encoder = encoder.module() if encoder.frozen else None
+        self.variables = jax.device_put(variables) if encoder.frozen else {}
         self._plain = jax.jit(augment.plain)
-        self._encode = jax.jit(self._apply)
+        self._encode = fast_jit(self._apply)
 
     def __call__(self, pixels: np.ndarray) -> jax.Array:
         """(..., S, S, 4) uint8 to (..., S, S, 3) pictures or (..., T, C) tokens."""

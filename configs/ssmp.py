@@ -1,0 +1,99 @@
+"""SSMP: a point cloud from one picture, trained with few labels."""
+
+from ml_collections import ConfigDict
+
+PRESETS = ("default", "small", "shapenet", "pix3d")
+
+
+def get_config(preset: str = "default") -> ConfigDict:
+    config = _paper(preset) if preset in ("shapenet", "pix3d") else _laptop(preset)
+    return ConfigDict({"method": "ssmp", "seed": 0, **config}).lock()
+
+
+def _recipe(steps: int, batch_size: int, learning_rate: float, checkpoints: int) -> dict:
+    return dict(
+        steps=steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        final_learning_rate=learning_rate / 100,
+        weight_decay=0.01,
+        checkpoints=checkpoints,
+    )
+
+
+_GUIDANCE = dict(strong_weight=0.25, feature_weight=0.5, feature_dropout=0.5)
+
+
+def _laptop(preset: str) -> dict:
+    config: dict = dict(
+        data=dict(
+            labelled_fraction=1.0,
+            label_seed=0,
+            truth_points=512,
+            validation_pictures=256,
+            cached_pictures=8000,
+        ),
+        pictures=dict(size=112, framing="object", crop_jitter=False),
+        encoder=dict(name="dinov2_small", weights="facebook/dinov2-small", frozen=True),
+        prior=dict(prototypes=3, latent_width=128, sheets=8, neighbours=8, swap=0.3),
+        model=dict(
+            token_dropout=0.1,
+            token_width=64,
+            code_width=256,
+            channels=(16, 32, 64),
+            style_width=64,
+            attributes=18,
+            orthogonality_weight=100.0,
+            deformer="point_transformer",
+            decoder="attention",
+            decoder_width=64,
+            heads=2,
+            feed_forward_width=128,
+        ),
+        autoencoder=_recipe(600, 32, 2e-3, 2),
+        warmup=_recipe(1500, 32, 2e-3, 6),
+        teacher=_recipe(200, 16, 2e-4, 4) | _GUIDANCE | dict(ema_rate=None),
+    )
+    if preset == "default":
+        config["data"] |= dict(procedural_objects=800, validation_pictures=160)
+        config["pictures"] |= dict(size=64)
+        config["encoder"] = dict(name="tiny_resnet", weights="", frozen=False)
+        config["model"] |= dict(token_dropout=0.0, token_width=None)
+    return config
+
+
+def _paper(preset: str) -> dict:
+    def halving(epochs: int, batch_size: int, rate: float, floor: float) -> dict:
+        schedule = dict(steps=None, epochs=epochs, halving_epochs=10, final_learning_rate=floor)
+        return _recipe(0, batch_size, rate, checkpoints=epochs // 2) | schedule
+
+    photos = preset == "pix3d"
+    return dict(
+        data=dict(
+            labelled_fraction=0.1 if photos else 0.2,
+            label_seed=0,
+            truth_points=2048,
+            validation_pictures=4096,
+            cached_pictures=100_000,
+        ),
+        pictures=dict(size=224, framing="object" if photos else "centre", crop_jitter=photos),
+        encoder=dict(name="resnet50", weights="timm/resnet50.tv_in1k", frozen=False),
+        prior=dict(prototypes=3, latent_width=256, sheets=1, neighbours=16, swap=0.0),
+        model=dict(
+            token_dropout=0.0,
+            token_width=None,
+            code_width=256,
+            channels=(32, 64, 128),
+            style_width=128,
+            attributes=18,
+            orthogonality_weight=100.0,
+            deformer="point_transformer",
+            decoder="attention",
+            decoder_width=64,
+            heads=8,
+            feed_forward_width=1024,
+        ),
+        autoencoder=_recipe(10_000, 32, 1e-3, 10),
+        warmup=halving(400, 32, 1e-3, 5e-5),
+        teacher=halving(200, 16, 1e-5, 1e-6) | _GUIDANCE | dict(ema_rate=4e-4),
+    )

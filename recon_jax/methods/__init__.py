@@ -1,0 +1,22 @@
+"""One folder per paper: its model, its losses and what it fits beforehand."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from recon_jax.methods.base import Method, RunSettings
+from recon_jax.settings import named_class
+
+_BUILT_IN = {"ssmp": "recon_jax.methods.ssmp.method:SSMP"}
+
+
+def checked_settings(config: Mapping[str, Any]) -> RunSettings:
+    """Checks a whole config against the method that it names."""
+    return _method_class(str(config.get("method"))).settings_type.checked(config)
+
+
+def build_method(settings: RunSettings, categories: tuple[str, ...]) -> Method:
+    return _method_class(settings.method)(settings, categories)
+
+
+def _method_class(name: str) -> type[Method]:
+    return named_class("method", name, _BUILT_IN, Method)  # type: ignore[type-abstract]

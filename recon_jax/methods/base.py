@@ -1,0 +1,120 @@
+"""What a method tells the training loop, the evaluator and the predictor."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from recon_jax.data.settings import DataSettings, PictureSettings
+from recon_jax.methods.recipe import Recipe, TeacherRecipe
+from recon_jax.nn.encoders import EncoderSettings
+from recon_jax.settings import Seed, Settings
+
+# Flax collections. "params" is trained; the rest changes only through `Loss.updates`.
+Variables = dict[str, Any]
+# Each finished stage's variables by its name, and the encoder's starting ones under "encoder".
+Results = Mapping[str, Variables]
+# `points` (B, M, 3), `category` (B,) and, in a stage that takes them, `pictures` (B, V, ...).
+Batch = Mapping[str, jax.Array]
+
+UNKNOWN_CATEGORY = -1
+
+
+class RunSettings(Settings, frozen=True):
+    """The sections that every config has. A method's settings add its own."""
+
+    method: str
+    seed: Seed
+    data: DataSettings
+    pictures: PictureSettings
+    encoder: EncoderSettings
+
+
+class Loss(NamedTuple):
+    """A scalar to minimise, scalars to log, and changed collections such as batch statistics."""
+
+    total: jax.Array
+    metrics: dict[str, jax.Array]
+    updates: Variables
+
+
+class Guidance(Protocol):
+    """Splits a model at its code, so that a teacher can guide it on unlabelled pictures."""
+
+    def label(self, teacher: Variables, pictures: jax.Array, key: jax.Array) -> tuple[Any, Any]:
+        """The teacher's (B, D) code, and a target: any pytree of (B, ...) arrays."""
+        ...
+
+    def encode(self, student: Variables, pictures: jax.Array, key: jax.Array) -> jax.Array:
+        """The student's (B, D) code, in training mode."""
+        ...
+
+    def distance(self, student: Variables, code: jax.Array, target: Any) -> jax.Array:
+        """(B,) losses of the student's decoding of `code` against the target."""
+        ...
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainStage:
+    """Minimises a loss.
+
+    Attributes:
+        name: Also the config section that holds `recipe`.
+        start: Makes the starting variables from earlier results.
+        source: A stage on "pictures" trains the predicting model, so it is validated.
+        guidance: With a `TeacherRecipe`, makes this a teacher-guided stage.
+    """
+
+    name: str
+    recipe: Recipe | TeacherRecipe
+    start: Callable[[Results], Variables]
+    loss: Callable[[Variables, Batch, jax.Array], Loss]
+    source: Literal["shapes", "pictures"] = "pictures"
+    guidance: Guidance | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class FitStage:
+    """Computes variables in one pass over the labelled shapes' `points` and `category`."""
+
+    name: str
+    fit: Callable[[Results, Sequence[Mapping[str, np.ndarray]]], Variables]
+
+
+class Prediction(NamedTuple):
+    """(B, N, 3) points, and the (B,) numbers of the categories that the model took them for."""
+
+    points: jax.Array
+    category: jax.Array
+
+
+class Method(abc.ABC):
+    """A paper. Its functions of variables are pure, and are jitted by their callers.
+
+    `pictures` are (B, V, S, S, 3) standardised views of B objects or, if the encoder is frozen,
+    their (B, V, T, C) tokens.
+    """
+
+    settings_type: ClassVar[type[RunSettings]]
+
+    def __init__(self, settings: RunSettings, categories: tuple[str, ...]) -> None:
+        self.settings, self.categories = settings, categories
+
+    @abc.abstractmethod
+    def stages(self) -> list[TrainStage | FitStage]:
+        """The run, in order."""
+
+    @abc.abstractmethod
+    def predict(self, variables: Variables, pictures: jax.Array, category: jax.Array) -> Prediction:
+        """`category` is (B,) numbers, each `UNKNOWN_CATEGORY` unless the user names one."""
+
+    @abc.abstractmethod
+    def validation_loss(self, variables: Variables, batch: Batch) -> jax.Array:
+        """(B,) scores, lower being better, that choose the weights to keep."""
+
+    def baselines(self, variables: Variables, category: int) -> dict[str, np.ndarray]:
+        """By name, the (N, 3) shapes to beat for an object of that category."""
+        return {}

@@ -1,0 +1,1 @@
+"""SSMP: semi-supervised point clouds that deform a fused shape prior. See docs/ssmp.md."""

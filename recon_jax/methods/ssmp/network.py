@@ -1,0 +1,72 @@
+"""SSMP's network: pictures to a code, and a code to a deformed prior."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from recon_jax.methods.ssmp.attribute_flow import DeformationStage
+from recon_jax.methods.ssmp.decoders import Decoder
+from recon_jax.methods.ssmp.settings import ModelSettings
+from recon_jax.nn.layers import LayerNorm, Linear, dropout, gelu
+
+
+class Network(nn.Module):
+    """Reads the "priors" collection: `points` (C, sheets, n, 3) and their `neighbours`.
+
+    Attributes:
+        encoder: None if the pictures arrive as a frozen encoder's tokens.
+    """
+
+    settings: ModelSettings
+    categories: int
+    sheets: int
+    encoder: nn.Module | None
+    deformer_class: type[nn.Module] | None
+    decoder_class: type[Decoder]
+
+    def setup(self) -> None:
+        s = self.settings
+        if s.token_width:
+            self.narrow = Linear(s.token_width)
+        self.code = Linear(s.code_width)
+        self.classifier = nn.Sequential([LayerNorm(), Linear(self.categories)])
+        self.stage = [
+            DeformationStage(width, s.style_width, s.attributes, self.sheets, self.deformer_class)
+            for width in s.channels
+        ]
+        self.decoder = self.decoder_class(s.decoder_width, s.heads, s.feed_forward_width)
+        self.displacement = nn.Sequential([Linear(32), nn.leaky_relu, Linear(3)])
+
+    def __call__(self, pictures: jax.Array) -> jax.Array:
+        code, logits = self.encode(pictures)
+        return self.decode(code, logits.argmax(axis=1), jnp.zeros(len(code), int))
+
+    def encode(self, pictures: jax.Array, key: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
+        """(B, V, ...) to (B, D) codes and (B, C) category logits, each the mean over the views.
+
+        A `key` selects training mode.
+        """
+        tokens = pictures.reshape(-1, *pictures.shape[2:])
+        if self.encoder is not None:
+            tokens = self.encoder(tokens, key is not None)
+        if key is not None:
+            tokens = dropout(key, tokens, self.settings.token_dropout)
+        # The classifier only picks the prior: it leaves the paper's network to the paper's loss.
+        logits = self.classifier(lax.stop_gradient(tokens.mean(axis=1)))
+        if self.settings.token_width:
+            tokens = gelu(self.narrow(tokens))
+        code = self.code(tokens.reshape(len(tokens), -1))
+        code, logits = (x.reshape(*pictures.shape[:2], -1).mean(axis=1) for x in (code, logits))
+        return code, logits
+
+    def decode(self, code: jax.Array, category: jax.Array, sheet: jax.Array) -> jax.Array:
+        """(B, D) codes, and the (B,) priors and sheets that they deform, to (B, n, 3)."""
+        prior, neighbours = (
+            jnp.asarray(self.get_variable("priors", name))[category, sheet]
+            for name in ("points", "neighbours")
+        )
+        h = prior
+        for stage in self.stage:
+            h = stage(h, code, prior, neighbours, sheet)
+        return prior + jnp.tanh(self.displacement(self.decoder(h)))

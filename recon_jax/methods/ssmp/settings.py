@@ -1,0 +1,66 @@
+"""SSMP's sections of the config."""
+
+from typing import Annotated, Literal, Self
+
+import pydantic
+
+from recon_jax.methods.base import RunSettings
+from recon_jax.methods.recipe import Recipe, TeacherRecipe
+from recon_jax.settings import NonNegative, Probability, Settings, Width
+
+POINTS = 2048
+
+
+class PriorSettings(Settings, frozen=True):
+    """`config.prior`.
+
+    Attributes:
+        sheets: The prior is this many clouds that each cover the whole shape. A training example
+            deforms one of them, and a prediction deforms them all.
+        swap: The share of training examples that start from a random category's prior, which
+            teaches the model to recover when it picks the wrong one.
+    """
+
+    prototypes: Annotated[int, pydantic.Field(ge=1, le=64)]
+    latent_width: Width
+    sheets: Literal[1, 2, 4, 8, 16, 32]
+    neighbours: Annotated[int, pydantic.Field(ge=2, le=64)]
+    swap: Annotated[float, pydantic.Field(ge=0, le=1)]
+
+
+class ModelSettings(Settings, frozen=True):
+    """`config.model`.
+
+    Attributes:
+        token_width: Each of the encoder's tokens is first narrowed to this, unless it is None.
+        channels: One entry for each deformation stage.
+    """
+
+    token_dropout: Probability
+    token_width: Width | None
+    code_width: Width
+    channels: Annotated[tuple[Width, ...], pydantic.Field(min_length=1, max_length=16)]
+    style_width: Width
+    attributes: Annotated[int, pydantic.Field(ge=1, le=1024)]
+    orthogonality_weight: NonNegative
+    deformer: str
+    decoder: str
+    decoder_width: Width
+    heads: Width
+    feed_forward_width: Width
+
+    @pydantic.model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.decoder_width % self.heads:
+            raise ValueError(f"heads must divide decoder_width, which is {self.decoder_width}")
+        return self
+
+
+class SSMPSettings(RunSettings, frozen=True):
+    """The whole config."""
+
+    prior: PriorSettings
+    model: ModelSettings
+    autoencoder: Recipe
+    warmup: Recipe
+    teacher: TeacherRecipe

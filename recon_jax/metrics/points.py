@@ -1,0 +1,40 @@
+"""Chamfer distance and F-score between point clouds."""
+
+import dataclasses
+
+import numpy as np
+from scipy.spatial import KDTree
+
+
+@dataclasses.dataclass(frozen=True)
+class PointProtocol:
+    """Everything that a score depends on besides the shapes."""
+
+    chamfer: str = "mean Euclidean distance each way, added, x100"
+    f_score: str = "harmonic mean of the shares of points within the threshold each way"
+    f_score_threshold: float = 0.02
+    scale: str = "bounding box diagonal 1"
+    points: int = 2048
+
+
+PROTOCOL = PointProtocol()
+
+
+def chamfer(a: np.ndarray, b: np.ndarray) -> float:
+    """The mean distance from (N, 3) to (M, 3), plus the reverse."""
+    return float(_nearest(a, b).mean() + _nearest(b, a).mean())
+
+
+def point_scores(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """`chamfer` and `f_score` of (N, 3) against the first `PROTOCOL.points` of (M, 3)."""
+    truth = truth[: PROTOCOL.points]
+    there, back = _nearest(predicted, truth), _nearest(truth, predicted)
+    precision, recall = (np.mean(gaps < PROTOCOL.f_score_threshold) for gaps in (there, back))
+    return {
+        "chamfer": float(100 * (there.mean() + back.mean())),
+        "f_score": float(2 * precision * recall / (precision + recall)) if precision else 0.0,
+    }
+
+
+def _nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return KDTree(points, balanced_tree=False).query(queries)[0]

@@ -1,0 +1,1 @@
+"""One loop for all methods. `run.train` is the entry point."""

@@ -1,0 +1,129 @@
+"""Runs one stage: steps, logs, validation and checkpoints."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from data_prep.errors import UserError
+from recon_jax.compiling import fast_jit
+from recon_jax.data.batches import Feed, prefetched
+from recon_jax.methods.base import Results, TrainStage, Variables
+from recon_jax.training.devices import place
+from recon_jax.training.progress import Progress
+from recon_jax.training.run_folder import RunFolder, load_variables
+from recon_jax.training.step import State, Stepper
+from recon_jax.training.validation import Validator, keep_if_best
+
+
+class StageLoop:
+    """Trains one stage from its last checkpoint, or from its start."""
+
+    def __init__(
+        self, stage: TrainStage, feed: Feed, validator: Validator, folder: RunFolder, seed: int
+    ) -> None:
+        self._stage, self._validator, self._folder = stage, validator, folder
+        rows = feed.guided_rows if stage.guidance else feed.pools.labelled
+        self._stepper = Stepper(stage, feed.pictures.augmenter, seed, len(rows))
+        self._placement = place(stage.recipe.batch_size)
+        draw = feed.shapes if stage.source == "shapes" else feed.labelled
+        draw = feed.guided if stage.guidance else draw
+        self._batches = draw(self._stepper.seed, stage.recipe.batch_size)
+
+    def run(self, done: Results) -> Variables:
+        """Returns the run's best variables if the stage is validated, else its last."""
+        stage, steps, placement = self._stage, self._stepper.steps, self._placement
+        step = fast_jit(
+            self._stepper,
+            in_shardings=placement,
+            out_shardings=placement.state,
+            donate_argnums=0,
+        )
+        with contextlib.ExitStack() as stack:
+            checkpoints = stack.enter_context(self._checkpoint_manager())
+            state = self._restore_or_start(checkpoints, done)
+            first, devices = int(state.step), placement.state.num_devices
+            progress = Progress(stage.name, first, steps, devices, self._folder.logs(stage.name))
+            stack.enter_context(contextlib.closing(progress))
+            batches = stack.enter_context(contextlib.closing(prefetched(self._batches, first, steps)))
+            for start, stop in _spans(first, steps, stage.recipe.checkpoints):
+                state = self._advance(step, state, batches, range(start + 1, stop + 1), progress)
+                progress.checkpoint(stop, *self._validate(state, stop))
+                checkpoints.save(stop, args=ocp.args.StandardSave(state._asdict()))
+        if stage.source == "pictures":
+            return load_variables(self._folder.weights)
+        return jax.device_get(state.variables)
+
+    def _checkpoint_manager(self) -> ocp.CheckpointManager:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        return ocp.CheckpointManager(self._folder.checkpoints(self._stage.name), options=options)
+
+    def _restore_or_start(self, checkpoints: ocp.CheckpointManager, done: Results) -> State:
+        start = jax.jit(self._stepper.start, out_shardings=self._placement.state)
+        state = start(jax.device_put(self._stage.start(done), self._placement.state))
+        if (latest := checkpoints.latest_step()) is None:
+            return state
+        try:
+            return State(**checkpoints.restore(latest, ocp.args.StandardRestore(state._asdict())))
+        except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file
+            raise UserError(
+                f"{checkpoints.directory} is damaged ({type(error).__name__}); "
+                "restore it, or remove it to repeat that stage"
+            ) from error
+
+    def _advance(
+        self, step: Any, state: State, batches: Iterator[Any], numbers: range, progress: Progress
+    ) -> State:
+        def report(number: int, metrics: Mapping[str, jax.Array]) -> None:
+            values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+            self._check_finite(values, number)
+            progress.step(number, values)
+
+        # Reading each step's metrics one step late keeps the device busy meanwhile.
+        pending = None
+        for number in numbers:
+            state, metrics = step(state, jax.device_put(next(batches), self._placement.batch))
+            if pending:
+                report(*pending)
+            pending = number, metrics
+        assert pending is not None
+        report(*pending)
+        return state
+
+    def _validate(self, state: State, number: int) -> tuple[dict[str, float], bool]:
+        """The scores of the model and its teacher, and whether either is the best so far."""
+        if self._stage.source != "pictures":
+            return {}, False
+        where, weights = f"{self._stage.name} step {number}", self._folder.weights
+        if not self._validator.pictures:
+            keep_if_best(weights, state.variables, None, where)
+            return {}, False
+        candidates = {"validation": (state.variables, where)}
+        if state.teacher is not None:
+            candidates["validation_of_teacher"] = state.teacher, f"{where}, averaged"
+        scores = {name: self._validator(variables) for name, (variables, _) in candidates.items()}
+        self._check_finite(scores, number)
+        variables, origin = candidates[min(scores, key=scores.__getitem__)]
+        return scores, keep_if_best(weights, variables, min(scores.values()), origin)
+
+    def _check_finite(self, values: Mapping[str, float], number: int) -> None:
+        for name in sorted(values, key=lambda name: name != "loss"):
+            if not math.isfinite(values[name]):
+                raise UserError(
+                    f"{name} is {values[name]} at {self._stage.name} step {number}; the last good "
+                    f"checkpoint stays in {self._folder.path}. Train in a new --workdir with a "
+                    f"lower --config.{self._stage.name}.learning_rate"
+                )
+
+
+def _spans(first: int, steps: int, count: int) -> Iterator[tuple[int, int]]:
+    """The runs of steps between checkpoints, from step `first` on."""
+    count = min(count, steps)
+    stops = (steps * number // count for number in range(1, count + 1))
+    return itertools.pairwise(itertools.chain([first], (stop for stop in stops if stop > first)))

@@ -1,0 +1,83 @@
+"""The training state, and the pure function that advances it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from data_prep.files import stable_integer
+from recon_jax.data.augment import Augmenter
+from recon_jax.methods.base import Batch, Loss, TrainStage, Variables
+from recon_jax.methods.recipe import Recipe, TeacherRecipe
+from recon_jax.training import teacher
+
+
+class State(NamedTuple):
+    """Everything that a checkpoint holds. `teacher` is None outside a teacher-guided stage."""
+
+    step: jax.Array
+    variables: Variables
+    optimiser: Any
+    teacher: Variables | None
+
+
+class Stepper:
+    """One stage's optimiser and step. Randomness is a function of the seed, stage and step."""
+
+    def __init__(self, stage: TrainStage, augmenter: Augmenter, seed: int, objects: int) -> None:
+        """`objects` is how many an epoch covers."""
+        self.steps = stage.recipe.total_steps(objects)
+        self.seed = stable_integer(seed, stage.name) % 2**31
+        self._stage, self._augmenter = stage, augmenter
+        self._rate = learning_rate(stage.recipe, objects)
+        self._optimiser = optax.adamw(self._rate, weight_decay=stage.recipe.weight_decay)
+
+    def start(self, variables: Variables) -> State:
+        guide = jax.tree.map(jnp.copy, variables) if self._stage.guidance else None
+        return State(jnp.int32(0), variables, self._optimiser.init(variables["params"]), guide)
+
+    def __call__(self, state: State, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
+        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+
+        def objective(params: Any) -> tuple[jax.Array, Loss]:
+            loss = self._loss(state.variables | {"params": params}, state.teacher, batch, key)
+            return loss.total, loss
+
+        params = state.variables["params"]
+        gradients, loss = jax.grad(objective, has_aux=True)(params)
+        changes, optimiser = self._optimiser.update(gradients, state.optimiser, params)
+        variables = state.variables | loss.updates | {"params": optax.apply_updates(params, changes)}
+        guide = state.teacher
+        if guide is not None:
+            assert isinstance(self._stage.recipe, TeacherRecipe)
+            rate = teacher.ema_rate(self._stage.recipe, state.step, self.steps)
+            guide = teacher.follow(guide, variables, rate)
+        metrics = loss.metrics | {
+            "loss": loss.total,
+            "gradient_norm": optax.tree.norm(gradients),
+            "learning_rate": self._rate(state.step),
+        }
+        return State(state.step + 1, variables, optimiser, guide), metrics
+
+    def _loss(self, variables: Variables, guide: Variables | None, batch: Batch, key: jax.Array) -> Loss:
+        stage = self._stage
+        labelled_key, loss_key, unlabelled_key, guided_key = jax.random.split(key, 4)
+        if stage.source == "pictures":
+            batch = {**batch, "pictures": self._augmenter.labelled(labelled_key, batch["pictures"])}
+        supervised = stage.loss(variables, batch, loss_key)
+        if guide is None:
+            return supervised
+        pictures = self._augmenter.unlabelled(unlabelled_key, batch["unlabelled"])
+        return teacher.guided_loss(stage, supervised, variables, guide, *pictures, guided_key)
+
+
+def learning_rate(recipe: Recipe, objects: int) -> Callable[[Any], Any]:
+    """The rate as a function of the step."""
+    peak, floor = recipe.learning_rate, min(recipe.final_learning_rate, recipe.learning_rate)
+    if recipe.halving_epochs:
+        period = recipe.halving_epochs * recipe.epoch_steps(objects)
+        return optax.exponential_decay(peak, period, 0.5, staircase=True, end_value=floor)
+    steps = recipe.total_steps(objects)
+    return optax.warmup_cosine_decay_schedule(peak / 10, peak, steps // 20, steps, floor)

@@ -1,0 +1,57 @@
+"""Scores weights on the validation split, and keeps the best."""
+
+import math
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from recon_jax.compiling import fast_jit
+from recon_jax.data.chunks import padded_chunks
+from recon_jax.data.dataset import Dataset
+from recon_jax.data.front_end import FrontEnd
+from recon_jax.methods.base import Method, Variables
+from recon_jax.metrics import PROTOCOL
+from recon_jax.training.devices import place
+from recon_jax.training.run_folder import load_metadata, save_variables
+
+_CHUNK = 16
+
+
+class Validator:
+    """Holds up to `config.data.validation_pictures` pictures, the same number of each object."""
+
+    def __init__(self, method: Method, dataset: Dataset, front_end: FrontEnd) -> None:
+        settings, rows = method.settings, dataset.rows_with_points("validation")
+        most = settings.data.validation_pictures
+        rows = rows[:: math.ceil(len(rows) / most) or 1]
+        views = [(row, view) for row in rows for view in range(min(row.views, most // len(rows)))]
+        self.pictures = len(views)
+        self._placement, self._score = place(_CHUNK), fast_jit(method.validation_loss)
+        # Tokens are small and slow to make; standardised pictures are large and quick.
+        keep, self._finish = (front_end, np.asarray) if settings.encoder.frozen else (np.asarray, front_end)
+        self._chunks = []
+        for chunk, count in padded_chunks(views, _CHUNK):
+            records = [(dataset.record(row), view) for row, view in chunk]
+            pixels = np.stack([[settings.pictures.pixels(r.views[view])] for r, view in records])
+            points = np.stack([record.points[: PROTOCOL.points] for record, _ in records])
+            self._chunks.append((keep(pixels), points, count))
+
+    def __call__(self, variables: Variables) -> float:
+        variables, total = jax.device_put(variables, self._placement.state), 0.0
+        for kept, points, count in self._chunks:
+            batch = {"pictures": self._finish(kept), "points": points}
+            scores = self._score(variables, jax.device_put(batch, self._placement.batch))
+            total += float(np.asarray(scores)[:count].sum())
+        return total / self.pictures
+
+
+def keep_if_best(path: Path, variables: Variables, score: float | None, origin: str) -> bool:
+    """Replaces the weights at `path` if these score better, or if there is nothing to score on."""
+    if score is None:
+        save_variables(path, variables, origin=origin)
+    elif not path.exists() or score < float(load_metadata(path)["validation"]):
+        save_variables(path, variables, origin=origin, validation=repr(score))
+    else:
+        return False
+    return True
