@@ -25,7 +25,7 @@ Framing = Literal["object", "centre"]
 
 def load_picture(source: PictureLike) -> Image.Image:
     """Returns upright RGBA, transparent where the picture says so or has a plain backdrop."""
-    name = source if isinstance(source, str | os.PathLike) else "a picture"
+    name = picture_name(source)
     try:
         picture = _upright_rgba(_open(source))
     except FileNotFoundError as error:
@@ -41,6 +41,11 @@ def load_picture(source: PictureLike) -> Image.Image:
     if _object_box(picture) is None:
         raise UserError(f"{name} is blank; give a picture that shows the object")
     return picture
+
+
+def picture_name(source: PictureLike) -> str:
+    """What a message calls it."""
+    return str(source) if isinstance(source, str | os.PathLike) else "a picture"
 
 
 def has_outline(picture: Image.Image) -> bool:

@@ -24,8 +24,8 @@ from recon_jax.training.run_folder import (
 from recon_jax.training.validation import Validator
 
 
-def train(settings: RunSettings, data: Path | None, workdir: Path) -> None:
-    """Trains into `workdir`, or resumes the same run there.
+def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
+    """Trains into `workdir`, or resumes the same run there, and returns the dataset it used.
 
     Args:
         settings: From `recon_jax.config.load_config`.
@@ -52,6 +52,7 @@ def train(settings: RunSettings, data: Path | None, workdir: Path) -> None:
             save_variables(folder.encoder, encoder)
         _run_stages(method, dataset, pools, encoder, folder)
     print(f"Kept the weights of {load_metadata(folder.weights)['origin']} in {folder.weights}")
+    return dataset
 
 
 def _introduce(data: Path | None, dataset: Dataset, pools: Pools, workdir: Path) -> None:

@@ -1,0 +1,1 @@
+"""Scores a run, and shows the result as a table and a picture."""

@@ -1,0 +1,59 @@
+"""Draws inputs, predictions and truths side by side."""
+
+import collections
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from data_prep.cameras import Camera, project
+from data_prep.files import staged
+from recon_jax.data.dataset import Row
+
+_COLUMNS, _CELL, _LABEL_WIDTH = 8, 160, 130
+_CAMERA = Camera(azimuth=35, elevation=25, distance=1.3)
+_NEAR, _FAR = np.array([20, 50, 130]), np.array([170, 210, 235])
+
+
+class Column(NamedTuple):
+    """One object: its (S, S, 4) input, and (N, 3) clouds by the names of their rows."""
+
+    pixels: np.ndarray
+    clouds: dict[str, np.ndarray]
+
+
+def preview_rows(rows: Sequence[Row]) -> list[Row]:
+    """The first objects of the commonest categories, so the choice never depends on a score."""
+    groups = collections.defaultdict(list)
+    for row in rows:
+        groups[row.category].append(row)
+    turns = [(rank, -len(group), row) for group in groups.values() for rank, row in enumerate(group)]
+    return [row for *_, row in sorted(turns, key=lambda turn: turn[:2])[:_COLUMNS]]
+
+
+def write_preview(path: Path, columns: Sequence[Column]) -> None:
+    labels = ["input", *columns[0].clouds]
+    sheet = Image.new("RGB", (_LABEL_WIDTH + _CELL * len(columns), _CELL * len(labels)), "white")
+    for row, label in enumerate(labels):
+        ImageDraw.Draw(sheet).text((8, (row + 0.45) * _CELL), label, "black", font_size=15)
+    for number, column in enumerate(columns):
+        cells = [Image.fromarray(column.pixels), *map(_draw_cloud, column.clouds.values())]
+        for row, cell in enumerate(cells):
+            cell = cell.resize((_CELL, _CELL), Image.Resampling.LANCZOS)
+            sheet.paste(cell, (_LABEL_WIDTH + number * _CELL, row * _CELL), cell)
+    with staged(path) as draft:
+        sheet.save(draft)
+
+
+def _draw_cloud(points: np.ndarray) -> Image.Image:
+    """Dots from back to front, paler with distance."""
+    picture = Image.new("RGBA", (3 * _CELL, 3 * _CELL))
+    draw = ImageDraw.Draw(picture)
+    depths = (0.5 + 1.5 * points @ _CAMERA.axes[2]).clip(0, 1)
+    centres = project(_CAMERA.projection, points) * picture.width
+    for index in np.argsort(-depths):
+        colour = _NEAR + depths[index] * (_FAR - _NEAR)
+        draw.circle(tuple(centres[index]), 3, tuple(colour.astype(int)))
+    return picture

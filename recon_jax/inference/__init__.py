@@ -1,0 +1,1 @@
+"""Loads a run, reconstructs shapes and writes them."""

@@ -1,0 +1,184 @@
+"""The command line. Each command imports what it needs when it runs, so the others start fast."""
+
+import argparse
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from data_prep.errors import UserError
+
+_PROGRAM = "recon-jax"
+_SETTING = "--config."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns the exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _say("warning", message)  # type: ignore
+            arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+            arguments.command(arguments)
+    except (UserError, OSError) as error:
+        _say("error", error)
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted", "a training run resumes from its last checkpoint with the same command")
+        return 130
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{_PROGRAM}: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+
+
+def _prepare(arguments: argparse.Namespace) -> None:
+    from data_prep.records import RecordSettings
+    from data_prep.sources import mesh_folder, procedural
+    from data_prep.writer import write_dataset
+
+    settings = RecordSettings(arguments.views, arguments.size, arguments.points, arguments.seed)
+    if arguments.source == "meshes":
+        jobs = mesh_folder.list_jobs(arguments.path, settings)
+    else:
+        jobs = procedural.list_jobs(arguments.count, settings)
+    summary = write_dataset(jobs, arguments.out, workers=arguments.workers)
+    print(f"Wrote {arguments.out}: {summary}")
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    started = time.monotonic()
+    from recon_jax.config import ConfigFile
+
+    config = ConfigFile(arguments.config)
+    settings = config.settings(arguments.changes)
+    suffix = "" if config.preset == config.presets[0] else f"_{config.preset}"
+    workdir = arguments.workdir or Path("runs", config.path.stem + suffix)
+    print(
+        f"Preset:  {config.preset} (choose with --config={config.path.name}:PRESET from "
+        f"{', '.join(config.presets)}; change a setting with --config.KEY=VALUE)",
+        flush=True,
+    )
+    from recon_jax.training.run import train
+
+    dataset = train(settings, arguments.data, workdir)
+    # A user's test split stays unseen until they ask for it.
+    split = "validation" if arguments.data else "test"
+    if dataset.rows_with_points(split):
+        _report(workdir, arguments.data, split)
+    print(f"Took {time.monotonic() - started:.0f} s. Next: {_PROGRAM} predict {workdir} IMAGE --out shape.ply")
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    _report(arguments.run, arguments.data, arguments.split, arguments.views, arguments.true_category)
+
+
+def _report(
+    run: Path, data: Path | None, split: str, views: Sequence[int] = (1,), true_category: bool = False
+) -> None:
+    from recon_jax.evaluation.scoring import evaluate
+    from recon_jax.evaluation.summary import format_report
+    from recon_jax.training.run_folder import RunFolder
+
+    print(format_report(evaluate(run, data, split, views, true_category)))
+    scores = RunFolder(run).evaluation(split)
+    print(f"Wrote {scores}, and inputs, predictions and truths to {scores.with_suffix('.png')}")
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    from recon_jax.inference.shape import checked_suffix
+
+    checked_suffix(arguments.out)
+    if arguments.out.exists() and not arguments.overwrite:
+        raise UserError(f"{arguments.out} already exists; choose another --out or add --overwrite")
+    from recon_jax.inference.model import load
+
+    shape = load(arguments.run).reconstruct(arguments.images, arguments.category)
+    shape.save(arguments.out)
+    print(f"Wrote {arguments.out}: {len(shape.points):,} points, category {shape.category}")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see `{self.prog} --help`")
+
+
+def _path(text: str) -> Path:
+    """Expands `~`, which shells leave alone after `--data=`."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+def _counts(text: str) -> list[int]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as 1,3,8")
+    return sorted({int(part) for part in text.split(",")})
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    if words and words[0].startswith("--") and words[0] != "--help":
+        words.insert(0, "train")
+    changes, rest, remaining = {}, [], iter(words)
+    for word in remaining:
+        if word.startswith(_SETTING) and words[0] == "train":
+            name, equals, value = word.removeprefix(_SETTING).partition("=")
+            changes[name] = value if equals else next(remaining, "")
+        else:
+            rest.append(word)
+    return _parser().parse_args(rest, argparse.Namespace(changes=changes))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog=_PROGRAM, description="Turn pictures of an object into its 3D shape.")
+    commands = parser.add_subparsers(required=True, metavar="{prepare,train,evaluate,predict}")
+
+    prepare = commands.add_parser("prepare", help="make a dataset")
+    prepare.set_defaults(command=_prepare)
+    sources = prepare.add_subparsers(dest="source", required=True)
+    meshes = sources.add_parser("meshes", help="from a folder of mesh files")
+    meshes.add_argument("path", type=_path, help="the folder; a manifest.csv in it is followed")
+    procedural = sources.add_parser("procedural", help="from generated furniture")
+    procedural.add_argument("--count", type=int, default=800, help="objects (800)")
+    for source in (meshes, procedural):
+        source.add_argument("--out", type=_path, required=True, help="a new folder")
+        source.add_argument("--views", type=int, default=24, help="pictures of each object (24)")
+        source.add_argument("--size", type=int, default=137, help="their side in pixels (137)")
+        source.add_argument("--points", type=int, default=8192, help="surface samples (8192)")
+        source.add_argument("--seed", type=int, default=0, help="for cameras and samples (0)")
+        source.add_argument("--workers", type=int, help="processes (one a core)")
+
+    train = commands.add_parser(
+        "train",
+        help="train a model, or resume its run",
+        epilog="Change any setting with --config.KEY=VALUE: --config.data.labelled_fraction=0.2",
+    )
+    train.set_defaults(command=_train)
+    train.add_argument("--config", required=True, help="FILE[:PRESET], as configs/ssmp.py:small")
+    train.add_argument("--data", type=_path, help="a prepared dataset (procedural furniture)")
+    train.add_argument("--workdir", type=_path, help="the run's folder (runs/CONFIG_PRESET)")
+
+    evaluate = commands.add_parser("evaluate", help="score a run")
+    evaluate.set_defaults(command=_evaluate)
+    evaluate.add_argument("run", type=_path, help="a run's folder")
+    evaluate.add_argument("--data", type=_path, help="a prepared dataset (the run's own)")
+    evaluate.add_argument("--split", choices=("train", "validation", "test"), default="test")
+    evaluate.add_argument("--views", type=_counts, default=[1], help="counts, as 1,3,8 (1)")
+    evaluate.add_argument(
+        "--true-category", action="store_true", help="tell the model each object's category"
+    )
+
+    predict = commands.add_parser("predict", help="reconstruct one object")
+    predict.set_defaults(command=_predict)
+    predict.add_argument("run", type=_path, help="a run's folder")
+    predict.add_argument("images", type=_path, nargs="+", help="views of the object")
+    predict.add_argument("--out", type=_path, required=True, help="a .ply, .glb, .obj or .npy file")
+    predict.add_argument("--category", help="the object's category (the model chooses)")
+    predict.add_argument("--overwrite", action="store_true", help="replace an existing --out")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())
