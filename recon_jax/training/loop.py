@@ -39,7 +39,7 @@ class StageLoop:
         stage, steps, placement = self._stage, self._stepper.steps, self._placement
         step = fast_jit(
             self._stepper,
-            in_shardings=placement,
+            in_shardings=tuple(placement),
             out_shardings=placement.state,
             donate_argnums=0,
         )
