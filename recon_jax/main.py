@@ -9,9 +9,17 @@ from pathlib import Path
 from typing import NoReturn
 
 from data_prep.errors import UserError
+from recon_jax.huge_pages import restart_with_huge_pages
 
 _PROGRAM = "recon-jax"
 _SETTING = "--config."
+
+
+def launch() -> int:
+    """`main` as the process's entry point."""
+    if "train" in _with_command(sys.argv[1:])[:1]:
+        restart_with_huge_pages()
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _say("warning", message)  # type: ignore
-            arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+            arguments = _parse(_with_command(sys.argv[1:] if argv is None else argv))
             arguments.command(arguments)
     except (UserError, OSError) as error:
         _say("error", error)
@@ -68,15 +76,23 @@ def _train(arguments: argparse.Namespace) -> None:
     split = "validation" if arguments.data else "test"
     if dataset.rows_with_points(split):
         _report(workdir, arguments.data, split)
-    print(f"Took {time.monotonic() - started:.0f} s. Next: {_PROGRAM} predict {workdir} IMAGE --out shape.ply")
+    print(
+        f"Took {time.monotonic() - started:.0f} s. Next: {_PROGRAM} predict {workdir} IMAGE --out shape.ply"
+    )
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    _report(arguments.run, arguments.data, arguments.split, arguments.views, arguments.true_category)
+    _report(
+        arguments.run, arguments.data, arguments.split, arguments.views, arguments.true_category
+    )
 
 
 def _report(
-    run: Path, data: Path | None, split: str, views: Sequence[int] = (1,), true_category: bool = False
+    run: Path,
+    data: Path | None,
+    split: str,
+    views: Sequence[int] = (1,),
+    true_category: bool = False,
 ) -> None:
     from recon_jax.evaluation.scoring import evaluate
     from recon_jax.evaluation.summary import format_report
@@ -118,9 +134,13 @@ def _counts(text: str) -> list[int]:
     return sorted({int(part) for part in text.split(",")})
 
 
+def _with_command(words: Sequence[str]) -> list[str]:
+    """Options without a command mean `train`."""
+    implied = words and words[0].startswith("--") and words[0] != "--help"
+    return ["train", *words] if implied else list(words)
+
+
 def _parse(words: list[str]) -> argparse.Namespace:
-    if words and words[0].startswith("--") and words[0] != "--help":
-        words.insert(0, "train")
     changes, rest, remaining = {}, [], iter(words)
     for word in remaining:
         if word.startswith(_SETTING) and words[0] == "train":
@@ -181,4 +201,4 @@ def _parser() -> argparse.ArgumentParser:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(launch())

@@ -38,7 +38,9 @@ def strong(key: jax.Array, pixels: jax.Array) -> jax.Array:
         return _standardise((rgb + _lighting(lighting_key, ()))[..., order.argsort()])
 
     flat = pixels.reshape(-1, *pixels.shape[-3:])
-    return jax.vmap(one_picture)(jax.random.split(key, len(flat)), flat).reshape(*pixels.shape[:-1], 3)
+    return jax.vmap(one_picture)(jax.random.split(key, len(flat)), flat).reshape(
+        *pixels.shape[:-1], 3
+    )
 
 
 def composite(pixels: ArrayLike, background: ArrayLike) -> jax.Array:

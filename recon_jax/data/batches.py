@@ -65,7 +65,9 @@ class Feed:
         return {"pictures": self.pictures.draw(row, rng)[None]}
 
 
-def prefetched(batches: grain.MapDataset[Example], start: int, stop: int) -> grain.DatasetIterator[Example]:
+def prefetched(
+    batches: grain.MapDataset[Example], start: int, stop: int
+) -> grain.DatasetIterator[Example]:
     """The batches of steps `start` to `stop`, read ahead on other threads."""
     options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
     return iter(batches[start:stop].to_iter_dataset(options))

@@ -66,7 +66,9 @@ class CachedTokens:
         for leaf in jax.tree.leaves(front_end.variables):
             weights.update(np.asarray(leaf).tobytes())
         encoder = encoder_name, weights.hexdigest()
-        name = digest(_CACHE_VERSION, dataset.fingerprint, settings.model_dump(), encoder, len(cached))
+        name = digest(
+            _CACHE_VERSION, dataset.fingerprint, settings.model_dump(), encoder, len(cached)
+        )
         path = cache_folder() / "features" / f"{name}.npy"
         if not path.exists():
             print(f"Caching the encoder's features of {len(cached):,} pictures in {path}")

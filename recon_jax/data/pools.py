@@ -35,7 +35,9 @@ def choose_pools(dataset: Dataset, labelled_fraction: float, seed: int) -> Pools
     for row in sorted(shapes, key=lambda row: stable_integer("label", seed, row.id)):
         by_category[row.category].append(row)
     turn = {
-        row: (rank + 0.5) / len(rows) for rows in by_category.values() for rank, row in enumerate(rows)
+        row: (rank + 0.5) / len(rows)
+        for rows in by_category.values()
+        for rank, row in enumerate(rows)
     }
     count = max(1, round(labelled_fraction * len(shapes)))
     kept = set(sorted(turn, key=turn.__getitem__)[:count])

@@ -29,7 +29,9 @@ def preview_rows(rows: Sequence[Row]) -> list[Row]:
     groups = collections.defaultdict(list)
     for row in rows:
         groups[row.category].append(row)
-    turns = [(rank, -len(group), row) for group in groups.values() for rank, row in enumerate(group)]
+    turns = [
+        (rank, -len(group), row) for group in groups.values() for rank, row in enumerate(group)
+    ]
     return [row for *_, row in sorted(turns, key=lambda turn: turn[:2])[:_COLUMNS]]
 
 

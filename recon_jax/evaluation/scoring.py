@@ -55,7 +55,11 @@ def evaluate(
         "method": model.settings.method,
         "weights": load_metadata(folder.weights)["origin"],
         "data": {"folder": str(dataset.folder), "fingerprint": dataset.fingerprint},
-        "protocol": {"split": split, "true_category": true_category, **dataclasses.asdict(PROTOCOL)},
+        "protocol": {
+            "split": split,
+            "true_category": true_category,
+            **dataclasses.asdict(PROTOCOL),
+        },
         "results": results,
     }
     write_json(folder.evaluation(split), report)
@@ -84,7 +88,9 @@ def _checked_rows(dataset: Dataset, split: str, views: Sequence[int]) -> list[Ro
         )
     most = min(MAX_VIEWS, *(row.views for row in rows))
     if not views or not 1 <= min(views) <= max(views) <= most:
-        raise UserError(f"--views is {','.join(map(str, views))}; this data allows from 1 to {most}")
+        raise UserError(
+            f"--views is {','.join(map(str, views))}; this data allows from 1 to {most}"
+        )
     return rows
 
 
@@ -113,5 +119,8 @@ def _score(
                     for name, points in baselines.items()
                 },
             }
-            clouds = baselines | {"prediction": shape.points, "truth": record.points[: PROTOCOL.points]}
+            clouds = baselines | {
+                "prediction": shape.points,
+                "truth": record.points[: PROTOCOL.points],
+            }
             yield row, scores, Column(framed[0], clouds)

@@ -78,9 +78,13 @@ def _table(result: Mapping[str, Any]) -> list[str]:
     cells = [["category", "count", "Chamfer", "F-score", *result["gains"]]]
     for name, row in named:
         baselines = (f"{value:.2f}" for value in row["baselines"].values())
-        cells.append([name, str(row["count"]), f"{row['chamfer']:.2f}", f"{row['f_score']:.3f}", *baselines])
+        cells.append(
+            [name, str(row["count"]), f"{row['chamfer']:.2f}", f"{row['f_score']:.3f}", *baselines]
+        )
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, values, widths)]) for name, *values in cells]
+    return [
+        "  ".join([name.ljust(first), *map(str.rjust, values, widths)]) for name, *values in cells
+    ]
 
 
 def _with_margin(interval: Mapping[str, Any]) -> str:

@@ -36,7 +36,9 @@ class Model:
         self.method = build_method(self.settings, self.categories)
         self.variables = jax.device_put(load_variables(folder.weights))
         encoder = self.settings.encoder
-        self._front_end = FrontEnd(encoder, load_variables(folder.encoder) if encoder.frozen else {})
+        self._front_end = FrontEnd(
+            encoder, load_variables(folder.encoder) if encoder.frozen else {}
+        )
         self._predict = fast_jit(self.method.predict)
 
     def reconstruct(
@@ -72,7 +74,9 @@ class Model:
             framed.append(frame(picture, settings.size, settings.framing))
         return np.stack(sorted(framed, key=np.ndarray.tobytes))
 
-    def reconstruct_batch(self, pixels: np.ndarray, categories: Sequence[str | None]) -> list[Shape]:
+    def reconstruct_batch(
+        self, pixels: np.ndarray, categories: Sequence[str | None]
+    ) -> list[Shape]:
         """From (B, V, S, S, 4) framed views. The model chooses for a name that it does not know."""
         numbers = np.array([self.category_number(name) for name in categories], np.int32)
         found = jax.device_get(self._predict(self.variables, self._front_end(pixels), numbers))

@@ -80,7 +80,9 @@ def _bicubic_weights(old: int, new: int) -> np.ndarray:
     gap, a = np.abs(taps - centres[:, None]), -0.75
     inner, outer = ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (((gap - 5) * gap + 8) * gap - 4)
     weights = np.zeros((new, old), np.float32)
-    np.add.at(weights, (np.arange(new)[:, None], taps.clip(0, old - 1)), np.where(gap <= 1, inner, outer))
+    np.add.at(
+        weights, (np.arange(new)[:, None], taps.clip(0, old - 1)), np.where(gap <= 1, inner, outer)
+    )
     return weights
 
 

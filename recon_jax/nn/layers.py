@@ -6,6 +6,7 @@ import itertools
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.nn.initializers import Initializer
 
@@ -20,8 +21,8 @@ def uniform(bound: float) -> Initializer:
     return functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
 
 
-def _times(x: jax.Array, matrix: jax.Array) -> jax.Array:
-    # With more than one leading axis, the kernel's gradient misses the fast matrix product.
+def times(x: jax.Array, matrix: jax.Array | np.ndarray) -> jax.Array:
+    """`x @ matrix` on one leading axis; with more, the gradient misses the fast matrix product."""
     return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
 
 
@@ -36,7 +37,9 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         default = uniform(x.shape[-1] ** -0.5)
-        x = _times(x, self.param("kernel", self.kernel_init or default, (x.shape[-1], self.features)))
+        x = times(
+            x, self.param("kernel", self.kernel_init or default, (x.shape[-1], self.features))
+        )
         if self.use_bias:
             x += self.param("bias", self.bias_init or default, (self.features,))
         return x
@@ -54,7 +57,7 @@ class Conv(nn.Module):
         he_normal = nn.initializers.variance_scaling(2, "fan_out", "normal")
         kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
         if self.size == 1:
-            return _times(_every(self.stride, x), kernel[0, 0])
+            return times(_every(self.stride, x), kernel[0, 0])
         return lax.conv_general_dilated(
             x,
             kernel,

@@ -10,7 +10,12 @@ from flax import traverse_util
 from data_prep.errors import UserError
 
 _FILE = "model.safetensors"
-_PYTORCH_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+_PYTORCH_NAMES = {
+    "kernel": "weight",
+    "scale": "weight",
+    "mean": "running_mean",
+    "var": "running_var",
+}
 _KERNEL_AXES = {2: (1, 0), 4: (2, 3, 1, 0)}
 
 

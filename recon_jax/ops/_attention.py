@@ -35,7 +35,9 @@ def blockwise_attention(queries: jax.Array, keys: jax.Array, values: jax.Array) 
         return x.transpose(0, 2, 1, 3).reshape(batch * heads, -1, width)
 
     blocks = jnp.pad(by_head(queries) * width**-0.5, ((0, 0), (0, -length % block), (0, 0)))
-    attended = _attend(blocks.reshape(batch * heads, -1, block, width), *map(by_head, (keys, values)))
+    attended = _attend(
+        blocks.reshape(batch * heads, -1, block, width), *map(by_head, (keys, values))
+    )
     return attended.reshape(batch, heads, -1, width)[:, :, :length].transpose(0, 2, 1, 3)
 
 
@@ -75,7 +77,10 @@ def _backward(saved: tuple[jax.Array, ...], cotangents: jax.Array) -> tuple[jax.
             queries, log_total, cotangent, expected = block
             weights = jnp.exp(queries @ keys.T - log_total)
             d_scores = weights * (cotangent @ values.T - expected)
-            return (sums[0] + queries.T @ d_scores, sums[1] + cotangent.T @ weights), d_scores @ keys
+            return (
+                sums[0] + queries.T @ d_scores,
+                sums[1] + cotangent.T @ weights,
+            ), d_scores @ keys
 
         expected = (outputs * cotangents).sum(axis=-1, keepdims=True)
         zeros = jnp.zeros_like(keys.T)

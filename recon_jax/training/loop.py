@@ -49,7 +49,9 @@ class StageLoop:
             first, devices = int(state.step), placement.state.num_devices
             progress = Progress(stage.name, first, steps, devices, self._folder.logs(stage.name))
             stack.enter_context(contextlib.closing(progress))
-            batches = stack.enter_context(contextlib.closing(prefetched(self._batches, first, steps)))
+            batches = stack.enter_context(
+                contextlib.closing(prefetched(self._batches, first, steps))
+            )
             for start, stop in _spans(first, steps, stage.recipe.checkpoints):
                 state = self._advance(step, state, batches, range(start + 1, stop + 1), progress)
                 progress.checkpoint(stop, *self._validate(state, stop))

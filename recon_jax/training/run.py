@@ -81,7 +81,11 @@ def _run_stages(
     pictures: PictureSource = DecodedPictures(dataset, settings.pictures)
     if settings.encoder.frozen:
         pictures = CachedTokens(
-            dataset, settings.pictures, front_end, settings.encoder.name, settings.data.cached_pictures
+            dataset,
+            settings.pictures,
+            front_end,
+            settings.encoder.name,
+            settings.data.cached_pictures,
         )
     feed = Feed(dataset, pools, pictures, settings.data.truth_points)
     validator = Validator(method, dataset, front_end)

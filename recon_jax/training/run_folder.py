@@ -76,7 +76,9 @@ class RunFolder:
         remedy = "choose another --workdir, or remove this one"
         if not (self.path / _DESCRIPTION).is_file():
             if self.path.exists() and (self.path.is_file() or any(self._foreign_files())):
-                raise UserError(f"{self.path} is not empty and is not a run; choose another --workdir")
+                raise UserError(
+                    f"{self.path} is not empty and is not a run; choose another --workdir"
+                )
             return
         found = self.description()
         there, here = (traverse_util.flatten_dict(c, sep=".") for c in (found.config, config))
@@ -88,7 +90,9 @@ class RunFolder:
                 )
         if data_fingerprint not in (None, found.data_fingerprint):
             data = found.data_folder or "procedural furniture"
-            raise UserError(f"{self.path} holds a run on different data ({data} as it was); {remedy}")
+            raise UserError(
+                f"{self.path} holds a run on different data ({data} as it was); {remedy}"
+            )
 
     @contextlib.contextmanager
     def claimed(self, description: Description) -> Iterator[None]:

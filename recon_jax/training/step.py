@@ -48,7 +48,9 @@ class Stepper:
         params = state.variables["params"]
         gradients, loss = jax.grad(objective, has_aux=True)(params)
         changes, optimiser = self._optimiser.update(gradients, state.optimiser, params)
-        variables = state.variables | loss.updates | {"params": optax.apply_updates(params, changes)}
+        variables = (
+            state.variables | loss.updates | {"params": optax.apply_updates(params, changes)}
+        )
         guide = state.teacher
         if guide is not None:
             assert isinstance(self._stage.recipe, TeacherRecipe)
@@ -61,7 +63,9 @@ class Stepper:
         }
         return State(state.step + 1, variables, optimiser, guide), metrics
 
-    def _loss(self, variables: Variables, guide: Variables | None, batch: Batch, key: jax.Array) -> Loss:
+    def _loss(
+        self, variables: Variables, guide: Variables | None, batch: Batch, key: jax.Array
+    ) -> Loss:
         stage = self._stage
         labelled_key, loss_key, unlabelled_key, guided_key = jax.random.split(key, 4)
         if stage.source == "pictures":

@@ -29,7 +29,9 @@ class Validator:
         self.pictures = len(views)
         self._placement, self._score = place(_CHUNK), fast_jit(method.validation_loss)
         # Tokens are small and slow to make; standardised pictures are large and quick.
-        keep, self._finish = (front_end, np.asarray) if settings.encoder.frozen else (np.asarray, front_end)
+        keep, self._finish = (
+            (front_end, np.asarray) if settings.encoder.frozen else (np.asarray, front_end)
+        )
         self._chunks = []
         for chunk, count in padded_chunks(views, _CHUNK):
             records = [(dataset.record(row), view) for row, view in chunk]

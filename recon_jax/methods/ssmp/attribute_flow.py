@@ -21,7 +21,12 @@ class DeformationStage(nn.Module):
 
     @nn.compact
     def __call__(
-        self, h: jax.Array, code: jax.Array, prior: jax.Array, neighbours: jax.Array, sheet: jax.Array
+        self,
+        h: jax.Array,
+        code: jax.Array,
+        prior: jax.Array,
+        neighbours: jax.Array,
+        sheet: jax.Array,
     ) -> jax.Array:
         """(B, n, C) features to (B, n, features), given (B, D) codes and (B,) sheet numbers."""
         # Eq. 4 joins the code to every point; projecting it once per object is the same function.
@@ -34,8 +39,12 @@ class DeformationStage(nn.Module):
             starts = nn.initializers.normal(1), nn.initializers.constant(start)
             return Linear(self.features, True, *starts, name=name)(style)
 
-        subspace = Subspace(self.attributes, self.sheets, h.shape[1], self.features, name="subspace")
-        shift = modulation("beta", 0) + Linear(self.features, name="semantic")(subspace(code, sheet))
+        subspace = Subspace(
+            self.attributes, self.sheets, h.shape[1], self.features, name="subspace"
+        )
+        shift = modulation("beta", 0) + Linear(self.features, name="semantic")(
+            subspace(code, sheet)
+        )
         if self.deformer_class is None:
             return shift
         q = self.deformer_class(self.features, name="deformer")(h, prior, neighbours)  # type: ignore
@@ -54,7 +63,9 @@ class Subspace(nn.Module):
     def __call__(self, code: jax.Array, sheet: jax.Array) -> jax.Array:
         """(B, D) and (B,) to (B, points, features)."""
         size = self.points * self.features
-        basis = self.param("basis", nn.initializers.orthogonal(), (self.attributes, self.sheets * size))
+        basis = self.param(
+            "basis", nn.initializers.orthogonal(), (self.attributes, self.sheets * size)
+        )
         importance = self.param("importance", lambda _: 3.0 * jnp.arange(self.attributes, 0, -1))
         mean = self.param("mean", nn.initializers.zeros, (self.sheets, size))
 
@@ -68,6 +79,8 @@ class Subspace(nn.Module):
 
 def orthogonality(params: dict[str, Any]) -> jax.Array:
     """The mean squared entry of UUᵀ − I, averaged over the network's stages."""
-    bases = [stage["subspace"]["basis"] for name, stage in params.items() if name.startswith("stage")]
+    bases = [
+        stage["subspace"]["basis"] for name, stage in params.items() if name.startswith("stage")
+    ]
     grams = jnp.stack([jnp.matmul(u, u.T, precision=lax.Precision.HIGHEST) for u in bases])
     return jnp.square(grams - jnp.eye(grams.shape[-1])).mean()

@@ -111,7 +111,9 @@ class SSMP(Method):
         encoder = done["encoder"]
         encode = functools.partial(s.encoder.module().apply, encoder, example, False)
         tokens = np.zeros((1, *jax.eval_shape(encode).shape), np.float32)
-        variables = initialise(self.network.clone(encoder=None), s.seed, tokens, priors=done["priors"])
+        variables = initialise(
+            self.network.clone(encoder=None), s.seed, tokens, priors=done["priors"]
+        )
         for collection, values in {} if s.encoder.frozen else encoder.items():
             variables.setdefault(collection, {})["encoder"] = values
         return variables
@@ -145,7 +147,9 @@ class SSMP(Method):
         return code, _PseudoLabel(self._decode(teacher, code, *choice), *choice)
 
     def encode(self, student: Variables, pictures: jax.Array, key: jax.Array) -> jax.Array:
-        (code, _), _ = self.network.apply(student, pictures, key, method="encode", mutable="batch_stats")
+        (code, _), _ = self.network.apply(
+            student, pictures, key, method="encode", mutable="batch_stats"
+        )
         return code
 
     def distance(self, student: Variables, code: jax.Array, target: _PseudoLabel) -> jax.Array:
@@ -165,7 +169,9 @@ class SSMP(Method):
         return 100 * ops.chamfer_distance(points, batch["points"])
 
     def baselines(self, variables: Variables, category: int) -> dict[str, np.ndarray]:
-        return {"unchanged prior": np.asarray(variables["priors"]["points"])[category].reshape(-1, 3)}
+        return {
+            "unchanged prior": np.asarray(variables["priors"]["points"])[category].reshape(-1, 3)
+        }
 
     def _decode(self, variables: Variables, *arguments: jax.Array) -> Any:
         return self.network.apply(variables, *arguments, method="decode")

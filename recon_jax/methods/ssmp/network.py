@@ -42,7 +42,9 @@ class Network(nn.Module):
         code, logits = self.encode(pictures)
         return self.decode(code, logits.argmax(axis=1), jnp.zeros(len(code), int))
 
-    def encode(self, pictures: jax.Array, key: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
+    def encode(
+        self, pictures: jax.Array, key: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array]:
         """(B, V, ...) to (B, D) codes and (B, C) category logits, each the mean over the views.
 
         A `key` selects training mode.

@@ -1,0 +1,20 @@
+"""Spares training on a Linux CPU its page faults.
+
+XLA allocates a step's workspace anew for every step, and touching it 4 kB at a time can take a
+third of the step. glibc 2.35 and later can ask for huge pages, but only from a process's start.
+"""
+
+import os
+import sys
+
+_VARIABLE = "GLIBC_TUNABLES"
+
+
+def restart_with_huge_pages() -> None:
+    """Replaces this process with the same command, unless the user has set glibc's options."""
+    arguments = sys.argv[1:]
+    # In a notebook's `%run` the process is the kernel, which must live on.
+    owns_process = sys.orig_argv[len(sys.orig_argv) - len(arguments) :] == arguments
+    if sys.platform == "linux" and owns_process and _VARIABLE not in os.environ:
+        environment = os.environ | {_VARIABLE: "glibc.malloc.hugetlb=1"}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
