@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so the others start fast."""
 
 import argparse
+import shlex
 import sys
 import time
 import warnings
@@ -76,9 +77,8 @@ def _train(arguments: argparse.Namespace) -> None:
     split = "validation" if arguments.data else "test"
     if dataset.rows_with_points(split):
         _report(workdir, arguments.data, split)
-    print(
-        f"Took {time.monotonic() - started:.0f} s. Next: {_PROGRAM} predict {workdir} IMAGE --out shape.ply"
-    )
+    following = shlex.join([_PROGRAM, "predict", str(workdir), "IMAGE", "--out", "shape.ply"])
+    print(f"Took {time.monotonic() - started:.0f} s. Next: {following}")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Where training gets its pictures: decoded from records, or as a frozen encoder's cached tokens."""
+"""Training's pictures: decoded from records, or as a frozen encoder's cached tokens."""
 
 import hashlib
 import time

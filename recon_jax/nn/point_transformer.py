@@ -1,4 +1,4 @@
-"""The Point Transformer layer (Zhao et al., 2021): vector attention over each point's neighbours."""
+"""The Point Transformer layer (Zhao et al., 2021): vector attention over neighbours."""
 
 import flax.linen as nn
 import jax

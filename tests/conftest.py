@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from support import run_program, train_words
+
+from data_prep.records import RecordSettings
+from data_prep.sources import procedural
+from data_prep.writer import write_dataset
+from recon_jax.main import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keeps out of the user's cache, and lets the tests' processes share what they compile."""
+    os.environ["RECON_JAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """32 training, 8 validation and 8 test objects, with 3 views each."""
+    folder = tmp_path_factory.mktemp("data") / "furniture"
+    write_dataset(procedural.list_jobs(48, RecordSettings(3, 48, 2304)), folder, workers=1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(data, tmp_path_factory):
+    """A finished run of every stage. Tests that change it work on a copy."""
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    output = run_program(train_words(data, folder))
+    (folder.parent / "output.txt").write_text(output)
+    return folder
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that must fail, and returns its one line."""
+
+    def refused(*words):
+        capsys.readouterr()
+        assert main([str(word) for word in words]) == 1
+        (line,) = capsys.readouterr().err.splitlines()
+        assert line.startswith("recon-jax: error: ")
+        return line
+
+    return refused

@@ -1,0 +1,85 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+
+TINY = {
+    "encoder.name": "parts:Encoder",
+    "pictures.size": 16,
+    "data.labelled_fraction": 0.75,
+    "data.truth_points": 64,
+    "data.validation_pictures": 8,
+    "prior.latent_width": 4,
+    "prior.sheets": 32,
+    "prior.neighbours": 2,
+    "model.code_width": 8,
+    "model.channels": (4,),
+    "model.style_width": 8,
+    "model.attributes": 2,
+    "model.decoder_width": 8,
+    "model.heads": 2,
+    "model.feed_forward_width": 8,
+    "autoencoder.steps": 30,
+    "autoencoder.batch_size": 8,
+    "warmup.steps": 60,
+    "warmup.batch_size": 8,
+    "warmup.checkpoints": 6,
+    "teacher.steps": 12,
+    "teacher.batch_size": 4,
+    "teacher.checkpoints": 3,
+}
+
+
+def train_words(data, workdir, changes=None):
+    settings = [f"--config.{name}={value}" for name, value in (TINY | (changes or {})).items()]
+    return [
+        "train",
+        "--config=configs/ssmp.py",
+        f"--data={data}",
+        f"--workdir={workdir}",
+        *settings,
+    ]
+
+
+def start_program(words, cwd=None, **environment):
+    """The command line in a process of its own, as a user runs it."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "recon_jax.main", *map(str, words)],
+        env=os.environ | {"PYTHONPATH": str(ROOT / "tests")} | environment,
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def run_program(words, cwd=None, **environment):
+    process = start_program(words, cwd, **environment)
+    output, _ = process.communicate()
+    assert process.returncode == 0, output
+    return output
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def assert_trees_equal(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def pairwise(a, b):
+    """Brute-force float64 distances."""
+    return np.linalg.norm(np.float64(a)[:, None] - np.float64(b)[None], axis=-1)
+
+
+def reference_chamfer(a, b, power=1):
+    distances = pairwise(a, b) ** power
+    return distances.min(axis=1).mean() + distances.min(axis=0).mean()

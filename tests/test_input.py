@@ -1,0 +1,106 @@
+"""Pools, batches, augmentation and the feature cache."""
+
+import collections
+
+import jax
+import numpy as np
+import pytest
+from support import assert_trees_equal
+
+from recon_jax.data import augment
+from recon_jax.data.batches import Feed, prefetched
+from recon_jax.data.dataset import Dataset
+from recon_jax.data.front_end import FrontEnd
+from recon_jax.data.pictures import CachedTokens, DecodedPictures
+from recon_jax.data.pools import choose_pools
+from recon_jax.data.settings import PictureSettings
+from recon_jax.nn.encoders import EncoderSettings
+
+PICTURES = PictureSettings(size=16, framing="object", crop_jitter=False)
+
+
+@pytest.fixture(scope="module")
+def dataset(data):
+    return Dataset(data)
+
+
+def test_labels_are_hidden_evenly_and_smaller_shares_are_subsets(dataset):
+    everything, half, quarter = (choose_pools(dataset, share, 0) for share in (1, 0.5, 0.25))
+    assert everything.labelled == dataset.rows("train") and not everything.unlabelled
+    assert set(collections.Counter(row.category for row in half.labelled).values()) == {2}
+    assert set(quarter.labelled) < set(half.labelled)
+    assert set(half.unlabelled) == set(everything.labelled) - set(half.labelled)
+    assert half.labelled != choose_pools(dataset, 0.5, 1).labelled
+
+
+def test_batches_depend_on_seed_and_step_alone(dataset):
+    feed = Feed(dataset, choose_pools(dataset, 0.5, 0), DecodedPictures(dataset, PICTURES), 64)
+    whole = list(prefetched(feed.guided(3, 4), 0, 8))
+    assert_trees_equal(list(prefetched(feed.guided(3, 4), 5, 8)), whole[5:])
+    assert not np.array_equal(feed.guided(4, 4)[0]["points"], whole[0]["points"])
+
+
+def test_an_epoch_shows_each_labelled_shape_once_and_no_hidden_one(dataset):
+    pools = choose_pools(dataset, 0.5, 0)
+    feed = Feed(dataset, pools, DecodedPictures(dataset, PICTURES), 64)
+    shown = []
+    for batch in prefetched(feed.guided(0, 4), 0, 4):
+        for points, category in zip(batch["points"], batch["category"], strict=True):
+            (row,) = (
+                r
+                for r in dataset.rows("train")
+                if (dataset.record(r).points == points[0]).all(1).any()
+            )
+            assert pools.categories[category] == row.category
+            shown.append(row)
+    assert collections.Counter(shown) == collections.Counter(pools.labelled)
+
+
+def test_plain_pictures_worked_by_hand():
+    found = augment.plain(np.array([[255, 0, 0, 255], [9, 9, 9, 0]], np.uint8))
+    expected = (np.array([[1, 0, 0], [240 / 255] * 3]) - [0.485, 0.456, 0.406]) / [
+        0.229,
+        0.224,
+        0.225,
+    ]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_colour_jitter_is_brightness_then_contrast_then_saturation():
+    rgb, luma = np.random.default_rng(0).random((5, 5, 3)), np.array([0.299, 0.587, 0.114])
+    expected = 1.3 * rgb
+    expected = 0.7 * expected + 0.3 * (expected @ luma).mean()
+    expected = 1.2 * expected - 0.2 * (expected @ luma)[..., None]
+    np.testing.assert_allclose(
+        augment.jitter_colour(rgb, np.array([1.3, 0.7, 1.2])), expected, atol=1e-6
+    )
+
+
+def test_weak_is_slight_and_strong_differs_for_each_picture():
+    pixels = np.zeros((200, 1, 4, 4, 4), np.uint8)
+    pixels[:, :, :, 0] = (90, 10, 10, 255)
+    weak, strong = jax.jit(augment.PixelAugmenter().unlabelled)(jax.random.key(0), pixels)
+    plain = augment.plain(pixels)
+    assert 0 < np.abs(weak - plain).mean() < 0.1 < np.abs(strong - plain).mean()
+    assert not np.allclose(strong[0], strong[1])
+    rgb = np.asarray(strong[0, :, 0, 0]) * augment.IMAGENET_STD + augment.IMAGENET_MEAN
+    object_side = rgb.sum(axis=-1).argmin(axis=1)
+    assert set(object_side) == {0, 3} and 0.35 < (object_side == 3).mean() < 0.65
+    assert set(rgb[np.arange(200), object_side].argmax(axis=1)) == {0, 1, 2}
+
+
+def test_cached_tokens_are_the_encoders_and_are_reused_only_for_its_weights(dataset, capsys):
+    encoder = EncoderSettings(name="parts:Encoder", weights="", frozen=True)
+
+    def cache(seed):
+        front_end = FrontEnd(encoder, encoder.starting_variables(16, seed))
+        tokens = CachedTokens(dataset, PICTURES, front_end, encoder.name, 32)
+        return tokens, front_end, "Caching" in capsys.readouterr().out
+
+    tokens, front_end, was_built = cache(0)
+    for row in dataset.rows("train")[::5]:
+        plain, *strong = tokens.draw(row, np.random.default_rng(0))
+        expected = front_end(PICTURES.pixels(dataset.record(row).views[0])[None])[0]
+        np.testing.assert_allclose(plain, expected, atol=5e-3)
+        assert not np.allclose(*strong)
+    assert [was_built, cache(0)[2], cache(1)[2]] == [True, False, True]

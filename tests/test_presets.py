@@ -1,0 +1,40 @@
+"""Every preset trains as it ships, or with only its length changed."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from support import run_program
+from test_pretrained import checkpoint
+
+from recon_jax.config import load_config
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_default_preset_clearly_beats_its_prior_without_a_download(tmp_path):
+    output = run_program(["--config=configs/ssmp.py"], tmp_path, HF_HUB_OFFLINE="1")
+    assert re.search(r"^warmup .*^teacher ", output, re.MULTILINE | re.DOTALL)
+    scores = tmp_path / "runs" / "ssmp" / "eval" / "test.json"
+    (result,) = json.loads(scores.read_text())["results"]
+    gain = result["gains"]["unchanged prior"]
+    assert gain["mean"] - gain["margin"] > 0.1 * result["mean_over_objects"]["chamfer"]
+    assert scores.with_suffix(".png").exists()
+
+
+@pytest.mark.parametrize("preset", ["small", "shapenet", "pix3d"])
+def test_a_preset_takes_real_steps_at_full_size(preset, data, tmp_path):
+    config = f"configs/ssmp.py:{preset}"
+    checkpoint(load_config(config).encoder.weights)
+    lengths = [
+        "--config.autoencoder.steps=20",
+        "--config.warmup.steps=2",
+        "--config.teacher.steps=1",
+    ]
+    output = run_program(
+        [f"--config={config}", f"--data={data}", f"--workdir={tmp_path}", *lengths]
+    )
+    losses = re.findall(r"^(?:warmup|teacher) \d/\d: loss ([^,]+),", output, re.MULTILINE)
+    assert len(losses) == 3 and np.isfinite(np.float64(losses)).all()
+    assert "validation split, 1 view, no category given" in output
