@@ -118,7 +118,9 @@ def _eight_bit(pixels: np.ndarray) -> np.ndarray:
     white = 65535 if is_16_bit else 255 if pixels.dtype.kind in "ui" else 1
     if not 0 <= pixels.min() <= pixels.max() <= white:
         raise ValueError(f"its {pixels.dtype} values must lie from 0 to {white}")
-    return pixels if pixels.dtype == np.uint8 else np.uint8(pixels * np.float32(255 / white) + 0.5)
+    if pixels.dtype == np.uint8:
+        return pixels
+    return (pixels * np.float32(255 / white) + 0.5).astype(np.uint8)
 
 
 def _upright_rgba(picture: Image.Image) -> Image.Image:

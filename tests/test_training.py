@@ -28,7 +28,7 @@ def scalars(run, stage, tag):
         while rest:
             (length,) = struct.unpack("<Q", rest[:8])
             event, rest = Event.FromString(rest[12 : 12 + length]), rest[16 + length :]
-            found |= {event.step: v.simple_value for v in event.summary.value if v.tag == tag}
+            found.update((event.step, v.simple_value) for v in event.summary.value if v.tag == tag)
     return found
 
 

@@ -52,8 +52,7 @@ class Feed:
         )
 
     def _shape(self, row: Row, rng: np.random.Generator) -> Example:
-        points = self._dataset.record(row).points
-        assert points is not None
+        points = self._dataset.points(row)
         # The points are independent draws, so any run of them is a fair sample.
         start = rng.integers(len(points) - self._truth_points + 1)
         return {

@@ -6,6 +6,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from data_prep import schema
 from data_prep.errors import UserError
 from data_prep.files import read_versioned_json
@@ -58,6 +60,12 @@ class Dataset:
 
     def rows_with_points(self, split: str) -> list[Row]:
         return [row for row in self.rows(split) if row.points]
+
+    def points(self, row: Row) -> np.ndarray:
+        """(N, 3) surface samples of one of `rows_with_points`."""
+        points = self.record(row).points
+        assert points is not None
+        return points
 
     def check_readable(self) -> None:
         """Opens both ends of every split, so that a broken copy fails before any work is done."""

@@ -43,7 +43,8 @@ def evaluate(
     model = Model(folder)
     dataset = Dataset(data) if data else _training_dataset(model)
     rows = _checked_rows(dataset, split, views)
-    shown, columns, results = preview_rows(rows), {}, []
+    shown, results = preview_rows(rows), []
+    columns: dict[Row, Column] = {}
     for count in views:
         objects = []
         for row, scores, column in _score(model, dataset, rows, count, true_category):
@@ -100,12 +101,11 @@ def _score(
     variables = jax.device_get(model.variables)
     chunks = list(padded_chunks(rows, max(1, _PICTURES_AT_ONCE // views)))
     for chunk, count in tqdm(chunks, "evaluate", leave=False, unit="batch", disable=None):
-        records = [dataset.record(row) for row in chunk]
-        pixels = np.stack([model.frame_views(record.views[:views]) for record in records])
+        pixels = np.stack([model.frame_views(dataset.record(row).views[:views]) for row in chunk])
         told = [row.category if true_category else None for row in chunk]
         shapes = model.reconstruct_batch(pixels, told)
-        for row, record, framed, shape in zip(chunk[:count], records, pixels, shapes, strict=False):
-            assert record.points is not None
+        for row, framed, shape in zip(chunk[:count], pixels, shapes, strict=False):
+            truth = dataset.points(row)[: PROTOCOL.points]
             # A baseline is told the true category, which can only help it.
             category = row.category if row.category in model.categories else shape.category
             baselines = model.method.baselines(variables, model.category_number(category))
@@ -113,14 +113,11 @@ def _score(
                 "id": row.id,
                 "category": row.category,
                 "predicted_category": shape.category,
-                **point_scores(shape.points, record.points),
+                **point_scores(shape.points, truth),
                 "baselines": {
-                    name: point_scores(points, record.points)["chamfer"]
+                    name: point_scores(points, truth)["chamfer"]
                     for name, points in baselines.items()
                 },
             }
-            clouds = baselines | {
-                "prediction": shape.points,
-                "truth": record.points[: PROTOCOL.points],
-            }
+            clouds = baselines | {"prediction": shape.points, "truth": truth}
             yield row, scores, Column(framed[0], clouds)

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -51,8 +52,8 @@ class Model:
                 or (H, W, 4) arrays of integers to 255 or floats to 1.
             category: One of `categories`, to overrule the model's own choice.
         """
-        is_stack = getattr(images, "ndim", 0) == 4
-        views = list(images) if is_stack or isinstance(images, list | tuple) else [images]  # type: ignore
+        is_several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+        views: Any = images if is_several else [images]
         if not 1 <= len(views) <= MAX_VIEWS:
             raise UserError(f"got {len(views)} pictures; give from 1 to {MAX_VIEWS} of one object")
         if category is not None and category.casefold() not in self.categories:
@@ -72,7 +73,7 @@ class Model:
                     stacklevel=3,
                 )
             framed.append(frame(picture, settings.size, settings.framing))
-        return np.stack(sorted(framed, key=np.ndarray.tobytes))
+        return np.stack(sorted(framed, key=bytes))
 
     def reconstruct_batch(
         self, pixels: np.ndarray, categories: Sequence[str | None]

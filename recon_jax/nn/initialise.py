@@ -9,7 +9,7 @@ import jax
 def initialise(module: nn.Module, seed: int, *inputs: Any, **known: Any) -> dict[str, Any]:
     """Returns `module`'s variables: the `known` collections, and the rest drawn from `seed`."""
 
-    def draw(key: jax.Array) -> dict[str, Any]:
+    def draw(key: jax.Array) -> Any:
         missing = nn.DenyList(tuple(known))
         return module.apply(known, *inputs, rngs={"params": key}, mutable=missing)[1]
 

@@ -34,7 +34,7 @@ def load_pretrained(source: str, wanted: dict[str, Any]) -> dict[str, Any]:
         raise UserError(f"{path} is not a readable safetensors file ({error})") from error
     names = set(checkpoint.keys())
 
-    def read(place: tuple[str, ...], expected: Any) -> np.ndarray:
+    def read(place: tuple[Any, ...], expected: Any) -> np.ndarray:
         _, *layers, leaf = place
         name = ".".join([*layers, _PYTORCH_NAMES.get(leaf, leaf)])
         value = checkpoint.get_tensor(name) if name in names else None
@@ -47,7 +47,7 @@ def load_pretrained(source: str, wanted: dict[str, Any]) -> dict[str, Any]:
             )
         return np.ascontiguousarray(value, np.float32)
 
-    return traverse_util.path_aware_map(read, wanted)
+    return dict(traverse_util.path_aware_map(read, wanted))
 
 
 def _find(source: str) -> Path:

@@ -29,20 +29,20 @@ class Validator:
         self.pictures = len(views)
         self._placement, self._score = place(_CHUNK), fast_jit(method.validation_loss)
         # Tokens are small and slow to make; standardised pictures are large and quick.
-        keep, self._finish = (
-            (front_end, np.asarray) if settings.encoder.frozen else (np.asarray, front_end)
-        )
+        self._front_end, self._keeps_tokens = front_end, settings.encoder.frozen
         self._chunks = []
         for chunk, count in padded_chunks(views, _CHUNK):
-            records = [(dataset.record(row), view) for row, view in chunk]
-            pixels = np.stack([[settings.pictures.pixels(r.views[view])] for r, view in records])
-            points = np.stack([record.points[: PROTOCOL.points] for record, _ in records])
-            self._chunks.append((keep(pixels), points, count))
+            encoded = [dataset.record(row).views[view] for row, view in chunk]
+            pixels = np.stack([[settings.pictures.pixels(view)] for view in encoded])
+            points = np.stack([dataset.points(row)[: PROTOCOL.points] for row, _ in chunk])
+            kept = front_end(pixels) if self._keeps_tokens else pixels
+            self._chunks.append((kept, points, count))
 
     def __call__(self, variables: Variables) -> float:
         variables, total = jax.device_put(variables, self._placement.state), 0.0
         for kept, points, count in self._chunks:
-            batch = {"pictures": self._finish(kept), "points": points}
+            pictures = kept if self._keeps_tokens else self._front_end(np.asarray(kept))
+            batch = {"pictures": pictures, "points": points}
             scores = self._score(variables, jax.device_put(batch, self._placement.batch))
             total += float(np.asarray(scores)[:count].sum())
         return total / self.pictures

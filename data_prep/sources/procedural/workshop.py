@@ -33,7 +33,7 @@ class Workshop:
         return self._rng.random() < probability
 
     def pick(self, options: Sequence[_Option]) -> _Option:
-        return options[self._rng.integers(len(options))]
+        return options[int(self._rng.integers(len(options)))]
 
     def box(self, x: Span, y: Span, z: Span, *, lean: float = 0, soft: bool = False) -> None:
         """A box whose top is moved back by `lean` for each metre of its height."""

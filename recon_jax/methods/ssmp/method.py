@@ -142,7 +142,7 @@ class SSMP(Method):
     def label(
         self, teacher: Variables, pictures: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, _PseudoLabel]:
-        code, logits = self.network.apply(teacher, pictures, method="encode")
+        code, logits = self._encode(teacher, pictures)
         choice = logits.argmax(axis=1), self._random_sheets(key, len(code))
         return code, _PseudoLabel(self._decode(teacher, code, *choice), *choice)
 
@@ -157,7 +157,7 @@ class SSMP(Method):
         return _chamfer_loss(points, target.points)
 
     def predict(self, variables: Variables, pictures: jax.Array, category: jax.Array) -> Prediction:
-        code, logits = self.network.apply(variables, pictures, method="encode")
+        code, logits = self._encode(variables, pictures)
         category = jnp.where(category == UNKNOWN_CATEGORY, logits.argmax(axis=1), category)
         each_sheet = (x.repeat(self._sheets, axis=0) for x in (code, category))
         points = self._decode(variables, *each_sheet, jnp.tile(jnp.arange(self._sheets), len(code)))
@@ -172,6 +172,9 @@ class SSMP(Method):
         return {
             "unchanged prior": np.asarray(variables["priors"]["points"])[category].reshape(-1, 3)
         }
+
+    def _encode(self, variables: Variables, pictures: jax.Array) -> Any:
+        return self.network.apply(variables, pictures, method="encode")
 
     def _decode(self, variables: Variables, *arguments: jax.Array) -> Any:
         return self.network.apply(variables, *arguments, method="decode")
