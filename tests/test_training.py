@@ -5,6 +5,7 @@ import types
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from support import TINY, assert_trees_equal, contents, run_program, start_program, train_words
 from tensorboardX.proto.event_pb2 import Event
@@ -33,12 +34,9 @@ def scalars(run, stage, tag):
 
 
 def final_checkpoint(run, stage):
-    import orbax.checkpoint as ocp
-
     with ocp.CheckpointManager(RunFolder(run).checkpoints(stage)) as manager:
-        return manager.latest_step(), manager.restore(
-            manager.latest_step(), ocp.args.StandardRestore()
-        )
+        step = manager.latest_step()
+        return step, manager.restore(step, args=ocp.args.StandardRestore())
 
 
 def test_a_run_says_what_it_uses_and_learns(run):

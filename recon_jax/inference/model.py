@@ -73,7 +73,7 @@ class Model:
                     stacklevel=3,
                 )
             framed.append(frame(picture, settings.size, settings.framing))
-        return np.stack(sorted(framed, key=bytes))
+        return np.stack(sorted(framed, key=lambda pixels: np.asarray(pixels).tobytes()))
 
     def reconstruct_batch(
         self, pixels: np.ndarray, categories: Sequence[str | None]

@@ -72,7 +72,8 @@ class StageLoop:
         if (latest := checkpoints.latest_step()) is None:
             return state
         try:
-            return State(**checkpoints.restore(latest, ocp.args.StandardRestore(state._asdict())))
+            like = ocp.args.StandardRestore(state._asdict())
+            return State(**checkpoints.restore(latest, args=like))
         except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file
             raise UserError(
                 f"{checkpoints.directory} is damaged ({type(error).__name__}); "

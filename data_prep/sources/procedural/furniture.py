@@ -176,18 +176,23 @@ def cabinet(w: Workshop) -> None:
 
 def lamp(w: Workshop) -> None:
     height, shade, reach = w.between(0.25, 1.5), w.between(0.1, 0.26), w.pick((0, 0, 0.4))
-    style = w.pick(("disc", "vase", "tripod"))
+    style = w.pick(("disc", "plinth", "vase", "tripod"))
     if style == "tripod":
         spread = 0.25 * height
         for angle in np.radians([0, 120, 240]):
             w.rod((spread * np.sin(angle), 0, spread * np.cos(angle)), (0, height, 0), 0.012)
     else:
-        w.disc((0, 0.03), w.between(0.08, 0.18))
+        foot = w.between(0.08, 0.18)
+        if style == "plinth":
+            w.box((-foot, foot), (0, 0.05), (-foot, foot))
+        else:
+            w.disc((0, 0.03), foot)
         w.rod((0, 0, 0), (0, height, 0), 0.08 if style == "vase" else 0.012, 0.012)
     top = height + w.between(0.15, 0.32)
-    w.rod((0, height, 0), (0, top, reach), 0.01)
-    narrowed = shade * w.between(0.3, 1)
-    w.rod((0, height, reach), (0, top, reach), shade, narrowed, sides=20, closed=False, soft=True)
+    narrowed, sides = shade * w.between(0.3, 1), w.pick((20, 20, 4))
+    for z in (reach, -reach) if reach and w.chance(0.4) else (reach,):
+        w.rod((0, height, 0), (0, top, z), 0.01)
+        w.rod((0, height, z), (0, top, z), shade, narrowed, sides=sides, closed=False, soft=True)
 
 
 DESIGNS: dict[str, Callable[[Workshop], None]] = {
