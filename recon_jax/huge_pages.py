@@ -7,7 +7,7 @@ third of the step. glibc 2.35 and later can ask for huge pages, but only from a 
 import os
 import sys
 
-_VARIABLE = "GLIBC_TUNABLES"
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def restart_with_huge_pages() -> None:
@@ -15,6 +15,5 @@ def restart_with_huge_pages() -> None:
     arguments = sys.argv[1:]
     # In a notebook's `%run` the process is the kernel, which must live on.
     owns_process = sys.orig_argv[len(sys.orig_argv) - len(arguments) :] == arguments
-    if sys.platform == "linux" and owns_process and _VARIABLE not in os.environ:
-        environment = os.environ | {_VARIABLE: "glibc.malloc.hugetlb=1"}
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+    if sys.platform == "linux" and owns_process and os.environ.keys().isdisjoint(HUGE_PAGES):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | HUGE_PAGES)

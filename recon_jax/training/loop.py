@@ -10,7 +10,6 @@ import jax
 import orbax.checkpoint as ocp
 
 from data_prep.errors import UserError
-from recon_jax.compiling import fast_jit
 from recon_jax.data.batches import Feed, prefetched
 from recon_jax.methods.base import Results, TrainStage, Variables
 from recon_jax.training.devices import place
@@ -37,12 +36,7 @@ class StageLoop:
     def run(self, done: Results) -> Variables:
         """Returns the run's best variables if the stage is validated, else its last."""
         stage, steps, placement = self._stage, self._stepper.steps, self._placement
-        step = fast_jit(
-            self._stepper,
-            in_shardings=tuple(placement),
-            out_shardings=placement.state,
-            donate_argnums=0,
-        )
+        step = self._stepper.compiled(placement)
         with contextlib.ExitStack() as stack:
             checkpoints = stack.enter_context(self._checkpoint_manager())
             state = self._restore_or_start(checkpoints, done)
@@ -67,8 +61,7 @@ class StageLoop:
         return ocp.CheckpointManager(self._folder.checkpoints(self._stage.name), options=options)
 
     def _restore_or_start(self, checkpoints: ocp.CheckpointManager, done: Results) -> State:
-        start = jax.jit(self._stepper.start, out_shardings=self._placement.state)
-        state = start(jax.device_put(self._stage.start(done), self._placement.state))
+        state = self._stepper.placed_start(self._stage.start(done), self._placement)
         if (latest := checkpoints.latest_step()) is None:
             return state
         try:

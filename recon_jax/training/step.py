@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import optax
 
 from data_prep.files import stable_integer
+from recon_jax.compiling import fast_jit
 from recon_jax.data.augment import Augmenter
 from recon_jax.methods.base import Batch, Loss, TrainStage, Variables
 from recon_jax.methods.recipe import Recipe, TeacherRecipe
 from recon_jax.training import teacher
+from recon_jax.training.devices import Placement
 
 
 class State(NamedTuple):
@@ -37,6 +39,17 @@ class Stepper:
     def start(self, variables: Variables) -> State:
         guide = jax.tree.map(jnp.copy, variables) if self._stage.guidance else None
         return State(jnp.int32(0), variables, self._optimiser.init(variables["params"]), guide)
+
+    def placed_start(self, variables: Variables, placement: Placement) -> State:
+        """`start` on the devices, in buffers that the step may consume."""
+        start = jax.jit(self.start, out_shardings=placement.state)
+        return start(jax.device_put(variables, placement.state))
+
+    def compiled(self, placement: Placement) -> Any:
+        """The step, sharded, reusing the old state's memory for the new."""
+        return fast_jit(
+            self, in_shardings=tuple(placement), out_shardings=placement.state, donate_argnums=0
+        )
 
     def __call__(self, state: State, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)

@@ -1,0 +1,31 @@
+# Each target first installs what it needs into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-slow lint bench
+
+run: .venv/has-test
+	$(BIN)/python -m recon_jax.main --config=configs/ssmp.py
+
+test: .venv/has-test
+	$(BIN)/pytest
+
+test-slow: .venv/has-test .venv/has-peers
+	$(BIN)/pytest -m slow
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/has-peers
+	$(BIN)/python -m benchmarks.chamfer
+	$(BIN)/python -m benchmarks.neighbours
+	$(BIN)/python -m benchmarks.training_step
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
