@@ -40,12 +40,13 @@ def ssmp_step(batch_size: int) -> Callable[[], object]:
         "encoder": settings.encoder.starting_variables(size, 0),
         "priors": {"points": priors, "neighbours": neighbours},
     }
-    state, step = stepper.placed_start(stage.start(done), placement), stepper.compiled(placement)
+    state = stepper.placed_start(stage.start(done), placement)
     batch = {
         "pictures": rng.integers(256, size=(batch_size, 1, size, size, 4), dtype=np.uint8),
         "points": rng.random((batch_size, 2048, 3), np.float32) - 0.5,
         "category": rng.integers(12, size=batch_size, dtype=np.int32),
     }
+    step = stepper.compiled(state, batch, placement)
 
     def advance() -> None:
         nonlocal state

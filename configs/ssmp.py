@@ -21,7 +21,7 @@ def _recipe(steps: int, batch_size: int, learning_rate: float, checkpoints: int)
     )
 
 
-_GUIDANCE = dict(strong_weight=0.25, feature_weight=0.5, feature_dropout=0.5)
+_GUIDANCE = dict(strong_weight=0.25, feature_weight=0.5)
 
 
 def _laptop(preset: str) -> dict:
@@ -52,13 +52,16 @@ def _laptop(preset: str) -> dict:
         ),
         autoencoder=_recipe(600, 32, 2e-3, 2),
         warmup=_recipe(1500, 32, 2e-3, 6),
-        teacher=_recipe(200, 16, 2e-4, 4) | _GUIDANCE | dict(ema_rate=None),
+        teacher=_recipe(200, 16, 1e-4, 4) | _GUIDANCE | dict(feature_dropout=0.1, ema_rate=None),
     )
     if preset == "default":
-        config["data"] |= dict(procedural_objects=800, validation_pictures=160)
-        config["pictures"] |= dict(size=64)
+        config["data"] |= dict(procedural_objects=800, truth_points=256, validation_pictures=80)
+        config["pictures"] |= dict(size=48)
         config["encoder"] = dict(name="tiny_resnet", weights="", frozen=False)
         config["model"] |= dict(token_dropout=0.0, token_width=None)
+        config["prior"] |= dict(sheets=16)
+        config["warmup"] = _recipe(1600, 16, 1.5e-3, 4)
+        config["teacher"] |= dict(steps=80, checkpoints=2)
     return config
 
 
@@ -95,5 +98,5 @@ def _paper(preset: str) -> dict:
         ),
         autoencoder=_recipe(10_000, 32, 1e-3, 10),
         warmup=halving(400, 32, 1e-3, 5e-5),
-        teacher=halving(200, 16, 1e-5, 1e-6) | _GUIDANCE | dict(ema_rate=4e-4),
+        teacher=halving(200, 16, 1e-5, 1e-6) | _GUIDANCE | dict(feature_dropout=0.5, ema_rate=4e-4),
     )

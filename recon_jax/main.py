@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so the others start fast."""
 
 import argparse
+import os
 import shlex
 import sys
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from data_prep.errors import UserError
+from data_prep.files import cache_folder
 from recon_jax.huge_pages import restart_with_huge_pages
 
 _PROGRAM = "recon-jax"
@@ -20,7 +22,18 @@ def launch() -> int:
     """`main` as the process's entry point."""
     if "train" in _with_command(sys.argv[1:])[:1]:
         restart_with_huge_pages()
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ.update(_compilation_cache())
     return main()
+
+
+def _compilation_cache() -> dict[str, str]:
+    """JAX's settings that spare a second call, or a resumed run, from compiling again."""
+    return {
+        "JAX_COMPILATION_CACHE_DIR": str(cache_folder() / "compiled"),
+        "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**30),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,10 +11,8 @@ from recon_jax.main import main
 
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
-    """Keeps out of the user's cache, and lets the tests' processes share what they compile."""
+    """Keeps out of the user's cache."""
     os.environ["RECON_JAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.fixture(scope="session")

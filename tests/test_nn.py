@@ -51,6 +51,20 @@ def test_point_transformer_matches_float64():
     np.testing.assert_allclose(found, x + linear("output", mixed), atol=1e-5)
 
 
+def test_batch_norm_worked_by_hand():
+    x = np.array([[1.0], [3.0], [5.0], [7.0]])
+    variables = layers.BatchNorm(False).init(jax.random.key(0), x)
+    variables["params"] = {"scale": np.array([2.0]), "bias": np.array([1.0])}
+    found, changed = layers.BatchNorm(True).apply(variables, x, mutable="batch_stats")
+    np.testing.assert_allclose(found, 2 * (x - 4) / 5**0.5 + 1, atol=1e-5)
+    mean, variance = 0.1 * 4, 0.9 + 0.1 * 20 / 3
+    np.testing.assert_allclose(
+        layers.BatchNorm(False).apply(variables | changed, x),
+        2 * (x - mean) / variance**0.5 + 1,
+        1e-5,
+    )
+
+
 def test_weights_load_from_a_folder_in_pytorchs_layout(tmp_path):
     rng = np.random.default_rng(0)
     tensors = {

@@ -12,7 +12,6 @@ from jax.nn.initializers import Initializer
 
 # PyTorch's defaults, which the papers and the published weights assume.
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
-BatchNorm = functools.partial(nn.BatchNorm, momentum=0.9, epsilon=1e-5)
 gelu = functools.partial(nn.gelu, approximate=False)
 
 
@@ -65,6 +64,28 @@ class Conv(nn.Module):
             padding=[(self.size // 2, self.size // 2)] * 2,
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
         )
+
+
+class BatchNorm(nn.Module):
+    """PyTorch's, over (..., C). As one multiply-add, its gradient keeps half of what Flax's does."""
+
+    train: bool
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        channels = x.shape[-1:]
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
+        running_variance = self.variable("batch_stats", "var", jnp.ones, channels)
+        mean, variance = running_mean.value, running_variance.value
+        if self.train:
+            rows = x.reshape(-1, *channels)
+            mean = rows.mean(axis=0)
+            variance = jnp.maximum(jnp.square(rows).mean(axis=0) - jnp.square(mean), 0)
+            unbiased = variance * (len(rows) / max(len(rows) - 1, 1))
+            running_mean.value += 0.1 * (mean - running_mean.value)
+            running_variance.value += 0.1 * (unbiased - running_variance.value)
+        gain = self.param("scale", nn.initializers.ones, channels) * lax.rsqrt(variance + 1e-5)
+        return x * gain + (self.param("bias", nn.initializers.zeros, channels) - mean * gain)
 
 
 def max_pool(x: jax.Array) -> jax.Array:

@@ -36,7 +36,6 @@ class StageLoop:
     def run(self, done: Results) -> Variables:
         """Returns the run's best variables if the stage is validated, else its last."""
         stage, steps, placement = self._stage, self._stepper.steps, self._placement
-        step = self._stepper.compiled(placement)
         with contextlib.ExitStack() as stack:
             checkpoints = stack.enter_context(self._checkpoint_manager())
             state = self._restore_or_start(checkpoints, done)
@@ -46,6 +45,7 @@ class StageLoop:
             batches = stack.enter_context(
                 contextlib.closing(prefetched(self._batches, first, steps))
             )
+            step = self._stepper.compiled(state, self._batches[0], placement)
             for start, stop in _spans(first, steps, stage.recipe.checkpoints):
                 state = self._advance(step, state, batches, range(start + 1, stop + 1), progress)
                 progress.checkpoint(stop, *self._validate(state, stop))

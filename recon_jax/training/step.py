@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from data_prep.files import stable_integer
-from recon_jax.compiling import fast_jit
+from recon_jax.compiling import fast_jit, release_compiler_memory
 from recon_jax.data.augment import Augmenter
 from recon_jax.methods.base import Batch, Loss, TrainStage, Variables
 from recon_jax.methods.recipe import Recipe, TeacherRecipe
@@ -45,11 +45,14 @@ class Stepper:
         start = jax.jit(self.start, out_shardings=placement.state)
         return start(jax.device_put(variables, placement.state))
 
-    def compiled(self, placement: Placement) -> Any:
-        """The step, sharded, reusing the old state's memory for the new."""
-        return fast_jit(
+    def compiled(self, state: State, batch: Batch, placement: Placement) -> jax.stages.Compiled:
+        """The step for arguments of these shapes, sharded, reusing the old state's memory."""
+        step = fast_jit(
             self, in_shardings=tuple(placement), out_shardings=placement.state, donate_argnums=0
         )
+        compiled = step.lower(state, batch).compile()
+        release_compiler_memory()
+        return compiled
 
     def __call__(self, state: State, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
