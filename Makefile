@@ -2,10 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint bench
-
-run: .venv/has-test
-	$(BIN)/python -m recon_jax.main --config=configs/ssmp.py
+.PHONY: test test-slow lint bench
 
 test: .venv/has-test
 	$(BIN)/pytest

@@ -67,7 +67,7 @@ class Conv(nn.Module):
 
 
 class BatchNorm(nn.Module):
-    """PyTorch's, over (..., C). As one multiply-add, its gradient keeps half of what Flax's does."""
+    """PyTorch's, over (..., C). Being one multiply-add, it needs half of Flax's memory."""
 
     train: bool
 
