@@ -11,6 +11,7 @@ from scipy import spatial
 from benchmarks.clouds import cloud_pairs
 from benchmarks.timing import against_ours, median_seconds, print_header, print_row
 from recon_jax import ops
+from recon_jax.compiling import fast_jit
 
 CASES = [
     ("cube", 32, 2048),
@@ -22,14 +23,19 @@ CASES = [
 
 
 def with_pytorch(a: np.ndarray, b: np.ndarray) -> float:
-    """Searches without a gradient, pair by pair, which is several times as fast as a batch."""
-    x, y = torch.from_numpy(a).requires_grad_(), torch.from_numpy(b).requires_grad_()
-    total = torch.zeros(())
-    for p, q in zip(x, y, strict=True):
+    """The fastest form we found: `cdist` takes longer, and differentiating it ten times as long."""
+
+    def mean_nearest(queries: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
         with torch.no_grad():
-            distances = torch.cdist(p, q)
-            there, back = distances.min(dim=1).indices, distances.min(dim=0).indices
-        total += (p - q[there]).norm(dim=1).mean() + (q - p[back]).norm(dim=1).mean()
+            lengths = points.square().sum(dim=1)
+            nearest = [
+                torch.addmm(lengths, block, points.T, alpha=-2).min(dim=1).indices
+                for block in queries.split(256)
+            ]
+        return (queries - points[torch.cat(nearest)]).norm(dim=1).mean()
+
+    x, y = torch.from_numpy(a).requires_grad_(), torch.from_numpy(b).requires_grad_()
+    total = sum(mean_nearest(p, q) + mean_nearest(q, p) for p, q in zip(x, y, strict=True))
     total.backward()
     return total.item()
 
@@ -42,9 +48,10 @@ def compare(kind: str, batch: int, points: int) -> None:
     a, b = cloud_pairs(kind, batch, points)
     placed = jax.device_put((a, b))
     gradient = jax.value_and_grad(lambda a, b: ops.chamfer_distance(a, b).sum(), (0, 1))
-    ours = jax.jit(gradient).lower(*placed).compile()
+    ours, wide = (jit(gradient).lower(*placed).compile() for jit in (jax.jit, fast_jit))
     contenders = {
         "ours": lambda: jax.block_until_ready(ours(*placed))[0],
+        "wide": lambda: jax.block_until_ready(wide(*placed))[0],
         "pykdtree": lambda: with_tree(lambda p, q: KDTree(q).query(p)[0], a, b),
         "SciPy": lambda: with_tree(
             lambda p, q: spatial.KDTree(q, balanced_tree=False).query(p, workers=-1)[0], a, b
@@ -59,7 +66,7 @@ def compare(kind: str, batch: int, points: int) -> None:
 
 if __name__ == "__main__":
     print_header(
-        ["Pairs × points", "Our temporaries", "Ours", "pykdtree", "SciPy", "PyTorch"],
+        ["Pairs × points", "Our temporaries", "Ours", "Ours, wide", "pykdtree", "SciPy", "PyTorch"],
         ["jax", "pykdtree", "scipy", "torch"],
     )
     for case in CASES:

@@ -83,6 +83,14 @@ def test_a_real_nan_is_not_hidden():
     assert np.isnan(ops.chamfer_distance(a, b)) and np.isnan(ops.chamfer_distance(b, a))
 
 
+def test_the_operations_work_in_64_bit_mode():
+    a, b = map(np.float64, clouds(6, (20, 3), (40, 3)))
+    with jax.enable_x64():
+        np.testing.assert_allclose(ops.chamfer_distance(a, b), reference_chamfer(a, b), rtol=1e-5)
+        np.testing.assert_array_equal(ops.knn(a, b, 1)[1][:, 0], pairwise(a, b).argmin(axis=1))
+        assert ops.farthest_point_sample(a, 2)[1] == pairwise(a, a)[0].argmax()
+
+
 def test_batch_axes_broadcast_and_vmap():
     a, b = clouds(7, (2, 3, 10, 3), (12, 3))
     expected = [[reference_chamfer(cloud, b) for cloud in row] for row in a]

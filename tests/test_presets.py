@@ -2,10 +2,13 @@
 
 import json
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import run_program
+from support import ROOT, run_program
 from test_pretrained import checkpoint
 
 from recon_jax.config import load_config
@@ -38,3 +41,11 @@ def test_a_preset_takes_real_steps_at_full_size(preset, data, tmp_path):
     losses = re.findall(r"^(?:warmup|teacher) \d/\d: loss ([^,]+),", output, re.MULTILINE)
     assert len(losses) == 3 and np.isfinite(np.float64(losses)).all()
     assert "validation split, 1 view, no category given" in output
+
+
+def test_the_wheel_carries_the_presets(tmp_path):
+    install = ["install", "--quiet", "--no-deps", "--target", tmp_path / "site", ROOT]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    code = "from recon_jax.config import ConfigFile; print(ConfigFile('configs/ssmp.py').path)"
+    found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site", text=True)
+    assert Path(found.strip()).samefile(tmp_path / "site" / "recon_jax" / "configs" / "ssmp.py")

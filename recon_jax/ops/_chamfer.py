@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from recon_jax.ops._clouds import masked_cloud, safe_sqrt, squared_distance
 
-_CPU_BLOCK = 16
+_CPU_BLOCK = 32
 _ACCELERATOR_QUERIES = 2048
 
 
@@ -58,26 +58,25 @@ def _mean_nearest(
 def nearest_by_scan(queries: jax.Array, points: jax.Array) -> jax.Array:
     """(N, D) and (M, D) to (N,) indices, for CPUs.
 
-    The scan keeps only which block of points is nearest, which halves the work per pair. The
-    point within that block is found afterwards.
+    Squared distances are ordered as their bits are. Each carries its point's place in the block in
+    its last few bits, so that one integer minimum tracks both. Points whose distances agree to two
+    parts in a million therefore tie.
     """
-    rows = list(queries.T)
+    rows, place_bits = list(queries.T), jnp.uint32(_CPU_BLOCK - 1)
     padded = jnp.pad(points, ((0, -len(points) % _CPU_BLOCK), (0, 0)), constant_values=jnp.inf)
     blocks = padded.reshape(-1, _CPU_BLOCK, points.shape[1])
-    start = jnp.full(len(queries), jnp.inf, jnp.float32), jnp.zeros(len(queries), jnp.int32)
+    start = ~jnp.zeros(len(queries), jnp.uint32), jnp.zeros(len(queries), jnp.int32)
 
     def visit(index: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         before, nearest_block = carry
         best = before
-        for point in blocks[index]:
-            distance = squared_distance(rows, point)
-            best = jnp.where(distance < best, distance, best)  # `minimum` pays for NaN handling
+        for place, point in enumerate(blocks[index]):
+            bits = squared_distance(rows, point).view(jnp.uint32)
+            best = jnp.minimum(best, bits & ~place_bits | place)
         return best, jnp.where(best < before, index, nearest_block)
 
-    _, block = lax.fori_loop(0, len(blocks), visit, start)
-    candidates = blocks.transpose(2, 0, 1)[:, block]
-    within = squared_distance([row[:, None] for row in rows], candidates).argmin(axis=1)
-    return (block * _CPU_BLOCK + within).astype(jnp.int32)
+    best, block = lax.fori_loop(0, len(blocks), visit, start)
+    return block * _CPU_BLOCK + (best & place_bits).astype(jnp.int32)
 
 
 def nearest_by_reduction(queries: jax.Array, points: jax.Array) -> jax.Array:

@@ -27,13 +27,14 @@ def farthest_point_sample(points: ArrayLike, n: int, *, mask: ArrayLike | None =
         raise ValueError(f"n must be from 1 to the {points.shape[-2]} points given, not {n}")
 
     def one_cloud(points: jax.Array, mask: jax.Array) -> jax.Array:
-        rows = points.T
+        rows, numbers = points.T, jnp.arange(len(points), dtype=jnp.int32)
 
         def take(gaps: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-            index = gaps.argmax().astype(jnp.int32)
+            # Two plain reductions vectorise on a CPU, and `argmax` does not.
+            index = jnp.where(gaps < gaps.max(), len(points), numbers).min()
             closer = jnp.minimum(gaps, squared_distance(rows, points[index]))
             # A gap of -1 marks a point as taken or masked, even where points coincide.
-            closer = jnp.where(jnp.arange(len(points)) == index, -1, closer)
+            closer = jnp.where(numbers == index, -1, closer)
             return closer, jnp.where(gaps[index] < 0, -1, index)
 
         return lax.scan(take, jnp.where(mask, jnp.inf, -1).astype(jnp.float32), length=n)[1]

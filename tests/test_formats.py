@@ -1,0 +1,49 @@
+"""What each released format wrote still opens.
+
+A sample is a dataset, a run on it that was stopped in its last stage, and what that release
+predicted and scored.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from support import ROOT
+
+import recon_jax
+from recon_jax.data.dataset import Dataset
+from recon_jax.evaluation.scoring import evaluate
+from recon_jax.training.run import train
+
+
+@pytest.fixture(params=sorted((ROOT / "tests" / "formats").iterdir()), ids=lambda path: path.name)
+def sample(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "sample")
+
+
+def test_the_dataset_opens_whole(sample):
+    dataset = Dataset(sample / "data")
+    (block,), (unlabelled,) = dataset.rows("test"), dataset.rows("unlabelled")
+    record = dataset.record(block)
+    # The block is 2 × 1 × 2, so its diagonal is 3.
+    np.testing.assert_allclose(np.ptp(record.points, axis=0), [2 / 3, 1 / 3, 2 / 3], atol=1e-6)
+    assert record.voxels[:, 8:24].all() and not record.voxels[:, :7].any()
+    assert (block.category, len(record.views), record.cameras.shape) == ("box", 2, (2, 3, 4))
+    assert dataset.record(unlabelled).points is None
+
+
+def test_the_run_predicts_and_scores_as_it_did(sample):
+    expected = json.loads((sample / "expected.json").read_text())
+    dataset = Dataset(sample / "data")
+    shape = recon_jax.load(sample / "run").reconstruct(dataset.record(*dataset.rows("test")).views)
+    np.testing.assert_allclose(shape.points[::256], expected["every_256th_point"], atol=1e-3)
+    (result,) = evaluate(sample / "run", sample / "data")["results"]
+    assert result["mean_over_objects"]["chamfer"] == pytest.approx(expected["chamfer"], rel=1e-2)
+
+
+def test_the_run_resumes(sample, capsys):
+    train(recon_jax.load(sample / "run").settings, sample / "data", sample / "run")
+    printed = capsys.readouterr().out
+    assert "teacher: resuming from step 2" in printed and "teacher 4/4" in printed
+    assert "warmup" not in printed.split("Kept the weights")[0]
