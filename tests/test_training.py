@@ -83,6 +83,7 @@ def test_a_run_killed_in_each_stage_ends_with_the_same_weights(run, data, tmp_pa
         assert_trees_equal(final_checkpoint(run, stage), final_checkpoint(tmp_path, stage))
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_same_losses_as_one(run, data, tmp_path):
     # Each stage starts from the same weights, so that rounding does not compound between them.
     for stage in ("autoencoder", "warmup", "teacher"):
