@@ -4,6 +4,7 @@ Every shape is in one frame: Y up, front towards +Z, bounding box centred, diago
 """
 
 import dataclasses
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ FORMAT_VERSION = 1
 INDEX_FILE = "recon_jax.json"
 SPLITS = ("train", "validation", "test", "unlabelled")
 VOXEL_RESOLUTION = 32
+
+
+def category_name(text: str) -> str:
+    """One spelling for a category, whatever its letter case and however its accents are stored."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 @dataclasses.dataclass(frozen=True)

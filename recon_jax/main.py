@@ -24,6 +24,7 @@ def launch() -> int:
         restart_with_huge_pages()
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ.update(_compilation_cache())
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     return main()
 
 

@@ -86,6 +86,8 @@ def test_a_manifest_as_people_save_it_gives_the_same_entries(meshes, saved):
     [
         ("name,split\nwide,train", "no 'id' column"),
         ("id,split\nwide,trian", "line 2 has split 'trian'"),
+        ("id,subset\nwide,Test\ntall,train", "column 'subset' and none named 'split'"),
+        ("id,Categories\nwide,table", "column 'categories' and none named 'category'"),
         ("id\nwide\nghost", "line 3: no mesh is named 'ghost'"),
         ("id\nwide\nwide.obj", "repeats"),
         ("id,group,split\nwide,g,train\ntall,g,test", "would leak"),
@@ -96,6 +98,12 @@ def test_a_faulty_manifest_names_the_cause(meshes, text, cause):
     (meshes / "manifest.csv").write_text(text)
     with pytest.raises(UserError, match=cause):
         entries(meshes)
+
+
+def test_spellings_of_a_category_are_one_and_other_columns_are_ignored(meshes):
+    rows = "wide,Caf\u00e9,Ann\ntall,cafe\u0301,Bo\ncube,\uff43af\u00e9,Cy"
+    (meshes / "manifest.csv").write_text(f"id,category,creator\n{rows}", encoding="utf-8")
+    assert {entry.category for entry in entries(meshes)} == {"caf\u00e9"}
 
 
 def test_a_group_shares_the_split_of_any_member(meshes):

@@ -2,7 +2,9 @@
 
 import csv
 import dataclasses
+import difflib
 import io
+import itertools
 from pathlib import Path
 
 from data_prep.errors import UserError
@@ -49,14 +51,29 @@ def read_manifest(path: Path) -> list[Row]:
     for name in _COLUMNS:
         if header.count(name) > 1:
             raise UserError(f"{path} has two '{name}' columns; remove one")
-    rows = [
-        _parse_row(path, line, header, cells)
+    body = [
+        (line, cells)
         for line, cells in table[position + 1 :]
         if any(cells) and [cell.casefold() for cell in cells] != header
     ]
-    if not rows:
+    if not body:
         raise UserError(f"{path} lists no meshes; add rows or remove the file")
-    return rows
+    _check_headings(path, header, [cells for _, cells in body])
+    return [_parse_row(path, line, header, cells) for line, cells in body]
+
+
+def _check_headings(path: Path, header: list[str], rows: list[list[str]]) -> None:
+    """Ignoring a column that the user meant would, for one, train on their test meshes."""
+    columns = itertools.zip_longest(*rows, fillvalue="")
+    for heading, cells in zip(header, columns, strict=False):
+        values = {cell.casefold() for cell in cells if cell}
+        meant = difflib.get_close_matches(heading, _COLUMNS[1:], n=1, cutoff=0.75)
+        if values and values <= _SPLIT_SPELLINGS.keys():
+            meant = ["split"]
+        if meant and meant[0] not in header and heading not in _COLUMNS:
+            raise UserError(
+                f"{path} has a column '{heading}' and none named '{meant[0]}'; rename or remove it"
+            )
 
 
 def _numbered_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:

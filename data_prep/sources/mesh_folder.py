@@ -11,7 +11,7 @@ from pathlib import Path
 from data_prep.errors import UserError
 from data_prep.meshes import MESH_SUFFIXES, load_mesh
 from data_prep.records import RecordSettings, record_from_mesh
-from data_prep.schema import Entry, Record
+from data_prep.schema import Entry, Record, category_name
 from data_prep.sources.manifest import Row, read_manifest
 from data_prep.splits import split_of_group
 from data_prep.writer import Job
@@ -116,5 +116,5 @@ def _complete_entries(listed: dict[Path, Row]) -> dict[Path, Entry]:
         group = groups[file]
         category = row.category or (file.parts[0] if len(file.parts) > 1 else _DEFAULT_CATEGORY)
         split = row.split or (given[group].split if group in given else split_of_group(group))
-        entries[file] = Entry(row.id, category.casefold(), group, split)
+        entries[file] = Entry(row.id, category_name(category), group, split)
     return entries

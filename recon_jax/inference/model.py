@@ -11,6 +11,7 @@ import numpy as np
 
 from data_prep.errors import UserError
 from data_prep.images import PictureLike, frame, has_outline, load_picture, picture_name
+from data_prep.schema import category_name
 from recon_jax.compiling import fast_jit
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.inference.shape import Shape
@@ -56,10 +57,11 @@ class Model:
         views: Any = images if is_several else [images]
         if not 1 <= len(views) <= MAX_VIEWS:
             raise UserError(f"got {len(views)} pictures; give from 1 to {MAX_VIEWS} of one object")
-        if category is not None and category.casefold() not in self.categories:
+        name = None if category is None else category_name(category)
+        if name not in (None, *self.categories):
             raise UserError(f"category '{category}' is unknown; use {', '.join(self.categories)}")
         pixels = self.frame_views(views, warn=True)
-        return self.reconstruct_batch(pixels[None], [category and category.casefold()])[0]
+        return self.reconstruct_batch(pixels[None], [name])[0]
 
     def frame_views(self, views: Sequence[PictureLike], warn: bool = False) -> np.ndarray:
         """(V, S, S, 4) uint8 as the model sees them, ordered by content."""
