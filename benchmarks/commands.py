@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -22,9 +21,8 @@ def time_prepare(meshes: Path, data: Path) -> None:
     python("-m", "recon_jax.main", "prepare", "meshes", meshes, "--out", data)
     seconds = os.times().elapsed - started
     count = sum(len(Dataset(data).rows(split)) for split in ("train", "validation", "test"))
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**10
     rate = f"{count / seconds / (os.cpu_count() or 1):.1f} a second a core"
-    print_row([f"`prepare meshes`, {count} meshes", f"{seconds:.0f} s: {rate}, {peak:.0f} MiB"])
+    print_row([f"`prepare meshes`, {count} meshes", f"{seconds:.0f} s: {rate}"])
 
 
 def time_predict(run: Path, data: Path, scratch: Path) -> None:

@@ -1,4 +1,10 @@
-"""SSMP: a point cloud from one picture, trained with few labels."""
+"""SSMP: a point cloud from one picture, trained with few labels.
+
+    python -m recon_jax.main --config=configs/ssmp.py
+
+takes about 4 minutes on 2 CPU cores, and scores a Chamfer of about 6 where the unchanged prior
+scores 10. docs/configuration.md explains the presets and settings, and docs/results.md the scores.
+"""
 
 from ml_collections import ConfigDict
 
