@@ -28,6 +28,20 @@ def _recipe(steps: int, batch_size: int, learning_rate: float, checkpoints: int)
 
 
 _GUIDANCE = dict(strong_weight=0.25, feature_weight=0.5)
+_PAPER_MODEL = dict(
+    token_dropout=0.0,
+    token_width=None,
+    code_width=256,
+    channels=(32, 64, 128),
+    style_width=128,
+    attributes=18,
+    orthogonality_weight=100.0,
+    deformer="point_transformer",
+    decoder="attention",
+    decoder_width=64,
+    heads=8,
+    feed_forward_width=1024,
+)
 
 
 def _laptop(preset: str) -> dict:
@@ -43,16 +57,11 @@ def _laptop(preset: str) -> dict:
         encoder=dict(name="dinov2_small", weights="facebook/dinov2-small", frozen=True),
         prior=dict(prototypes=3, latent_width=128, sheets=8, neighbours=8, swap=0.3),
         model=dict(
+            _PAPER_MODEL,
             token_dropout=0.1,
             token_width=64,
-            code_width=256,
             channels=(16, 32, 64),
             style_width=64,
-            attributes=18,
-            orthogonality_weight=100.0,
-            deformer="point_transformer",
-            decoder="attention",
-            decoder_width=64,
             heads=2,
             feed_forward_width=128,
         ),
@@ -88,20 +97,7 @@ def _paper(preset: str) -> dict:
         pictures=dict(size=224, framing="object" if photos else "centre", crop_jitter=photos),
         encoder=dict(name="resnet50", weights="timm/resnet50.tv_in1k", frozen=False),
         prior=dict(prototypes=3, latent_width=256, sheets=1, neighbours=16, swap=0.0),
-        model=dict(
-            token_dropout=0.0,
-            token_width=None,
-            code_width=256,
-            channels=(32, 64, 128),
-            style_width=128,
-            attributes=18,
-            orthogonality_weight=100.0,
-            deformer="point_transformer",
-            decoder="attention",
-            decoder_width=64,
-            heads=8,
-            feed_forward_width=1024,
-        ),
+        model=_PAPER_MODEL,
         autoencoder=_recipe(10_000, 32, 1e-3, 10),
         warmup=halving(400, 32, 1e-3, 5e-5),
         teacher=halving(200, 16, 1e-5, 1e-6) | _GUIDANCE | dict(feature_dropout=0.5, ema_rate=4e-4),

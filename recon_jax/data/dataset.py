@@ -58,6 +58,10 @@ class Dataset:
     def rows(self, split: str) -> list[Row]:
         return self._rows.get(split, [])
 
+    def training_rows(self) -> list[Row]:
+        """Every object whose pictures a run may train on."""
+        return self.rows("train") + self.rows("unlabelled")
+
     def rows_with_points(self, split: str) -> list[Row]:
         return [row for row in self.rows(split) if row.points]
 

@@ -57,7 +57,7 @@ class CachedTokens:
     ) -> None:
         """Caches the same number of views of each object: at least one, within `most_pictures`."""
         self.augmenter: augment.Augmenter = augment.VariantPicker()
-        rows = dataset.rows("train") + dataset.rows("unlabelled")
+        rows = dataset.training_rows()
         views = max(1, most_pictures // len(rows))
         cached = [(row, view) for row in rows for view in range(min(views, row.views))]
         self._slots = {row: (slot - view, view + 1) for slot, (row, view) in enumerate(cached)}

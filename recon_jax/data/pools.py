@@ -41,7 +41,7 @@ def choose_pools(dataset: Dataset, labelled_fraction: float, seed: int) -> Pools
     }
     count = max(1, round(labelled_fraction * len(shapes)))
     kept = set(sorted(turn, key=turn.__getitem__)[:count])
-    pictured = dataset.rows("train") + dataset.rows("unlabelled")
+    pictured = dataset.training_rows()
     return Pools(
         labelled=[row for row in pictured if row in kept],
         unlabelled=[row for row in pictured if row not in kept],
