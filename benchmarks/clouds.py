@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from data_prep.meshes import sample_surface
 from data_prep.sources import procedural
+from data_prep.surfaces import sample_triangles
 
 
 def cloud_pairs(kind: str, batch: int, points: int) -> tuple[np.ndarray, np.ndarray]:
@@ -17,6 +17,6 @@ def cloud_pairs(kind: str, batch: int, points: int) -> tuple[np.ndarray, np.ndar
     meshes = list(itertools.starmap(procedural.make_mesh, designs))
     others = meshes[:-1] if kind == "same" else meshes[1:]
     return tuple(
-        np.stack([sample_surface(mesh, points, rng) for mesh in group])
+        np.stack([sample_triangles(mesh.triangles, points, rng) for mesh in group])
         for group in (meshes[:-1], others)
     )

@@ -5,15 +5,13 @@ Each side runs in its own process, for its own peak memory, and both on huge pag
 """
 
 import argparse
-import multiprocessing
 import os
-import resource
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks.timing import median_seconds, print_header, print_row
+from benchmarks.timing import print_header, print_row
+from benchmarks.workers import Worker, measure
 from recon_jax.huge_pages import HUGE_PAGES
 
 
@@ -71,23 +69,13 @@ def pytorch_resnet(batch_size: int) -> Callable[[], object]:
     return advance
 
 
-def measure(build: Callable[[int], Callable[[], object]], batch_size: int) -> tuple[float, float]:
-    """Seconds a step, and the process's peak GiB since it started, compilation included."""
-    (seconds,) = median_seconds({"step": build(batch_size)}, rounds=9).values()
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-
-
-def in_new_process(*arguments: object) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *arguments).result()
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("batch_sizes", type=int, nargs="*", default=[8, 2, 32])
     os.environ.update(HUGE_PAGES | os.environ, JAX_PLATFORMS="cpu")
     print_header(["Batch", "SSMP's step", "PyTorch's ResNet-50", "Time ratio"], ["jax", "torch"])
     for batch_size in parser.parse_args().batch_sizes:
-        ours, peer = (in_new_process(build, batch_size) for build in (ssmp_step, pytorch_resnet))
-        cells = (f"{seconds:.2f} s, {peak:.2f} GiB" for seconds, peak in (ours, peer))
-        print_row([batch_size, *cells, f"{ours[0] / peer[0]:.2f}"])
+        sides = {"ours": ssmp_step, "peer": pytorch_resnet}
+        ours, peer = measure({n: Worker(build, batch_size) for n, build in sides.items()}).values()
+        cells = (f"{side.seconds:.2f} s, {side.gibibytes:.2f} GiB" for side in (ours, peer))
+        print_row([batch_size, *cells, f"{ours.seconds / peer.seconds:.2f}"])

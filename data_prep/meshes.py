@@ -1,4 +1,4 @@
-"""Reads mesh files into coloured triangles in the common frame, and samples their surface."""
+"""Reads mesh files into coloured triangles in the common frame."""
 
 import dataclasses
 from pathlib import Path
@@ -82,11 +82,3 @@ def normalise(mesh: Mesh) -> Mesh:
     triangles = mesh.triangles[has_area]
     low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
     return Mesh((triangles - (low + high) / 2) / np.linalg.norm(high - low), mesh.colours[has_area])
-
-
-def sample_surface(mesh: Mesh, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, 3) independent points, uniform by area."""
-    areas = np.linalg.norm(mesh.area_normals(), axis=1)
-    faces = rng.choice(len(areas), size=count, p=areas / areas.sum())
-    weights = rng.dirichlet(np.ones(3), size=count)
-    return np.einsum("nc,ncd->nd", weights, mesh.triangles[faces]).astype(np.float32)

@@ -9,9 +9,10 @@ from PIL import Image
 from data_prep.cameras import random_camera
 from data_prep.errors import UserError
 from data_prep.files import stable_integer
-from data_prep.meshes import Mesh, sample_surface
+from data_prep.meshes import Mesh
 from data_prep.render import Renderer
 from data_prep.schema import Record
+from data_prep.surfaces import sample_triangles
 from data_prep.voxels import voxelise
 
 _LIMITS = {"views": (1, 256), "size": (16, 2048), "points": (2048, 1_000_000)}
@@ -40,7 +41,7 @@ def record_from_mesh(mesh: Mesh, object_id: str, settings: RecordSettings) -> Re
     return Record(
         views=[_encode_png(renderer.render(camera, settings.size)) for camera in cameras],
         cameras=np.stack([camera.projection for camera in cameras]),
-        points=sample_surface(mesh, settings.points, point_rng),
+        points=sample_triangles(mesh.triangles, settings.points, point_rng),
         voxels=voxelise(mesh.triangles),
     )
 

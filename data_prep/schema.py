@@ -5,7 +5,7 @@ Every shape is in one frame: Y up, front towards +Z, bounding box centred, diago
 
 import dataclasses
 import unicodedata
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 INDEX_FILE = "recon_jax.json"
 SPLITS = ("train", "validation", "test", "unlabelled")
 VOXEL_RESOLUTION = 32
+
+Truth = Literal["points", "voxels"]
 
 
 def category_name(text: str) -> str:

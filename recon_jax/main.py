@@ -84,13 +84,15 @@ def _train(arguments: argparse.Namespace) -> None:
         f"{', '.join(config.presets)}; change a setting with --config.KEY=VALUE)",
         flush=True,
     )
+    from recon_jax.methods import method_class
     from recon_jax.training.run import train
 
     dataset = train(settings, arguments.data, workdir)
     # A user's test split stays unseen until they ask for it.
     split = "validation" if arguments.data else "test"
-    if dataset.rows_with_points(split):
-        _report(workdir, arguments.data, split)
+    if rows := dataset.rows_with(method_class(settings.method).truth, split):
+        views = min(settings.data.views, *(row.views for row in rows))
+        _report(workdir, arguments.data, split, sorted({1, views}))
     following = shlex.join([_PROGRAM, "predict", str(workdir), "IMAGE", "--out", "shape.ply"])
     print(f"Took {time.monotonic() - started:.0f} s. Next: {following}")
 
@@ -105,11 +107,11 @@ def _report(
     run: Path,
     data: Path | None,
     split: str,
-    views: Sequence[int] = (1,),
+    views: Sequence[int],
     true_category: bool = False,
 ) -> None:
     from recon_jax.evaluation.scoring import evaluate
-    from recon_jax.evaluation.summary import format_report
+    from recon_jax.evaluation.tables import format_report
     from recon_jax.training.run_folder import RunFolder
 
     print(format_report(evaluate(run, data, split, views, true_category)))
@@ -127,7 +129,9 @@ def _predict(arguments: argparse.Namespace) -> None:
 
     shape = load(arguments.run).reconstruct(arguments.images, arguments.category)
     shape.save(arguments.out)
-    print(f"Wrote {arguments.out}: {len(shape.points):,} points, category {shape.category}")
+    size = f"{len(shape.points):,} points"
+    size = size if shape.voxels is None else f"{shape.voxels.sum():,} full cells"
+    print(f"Wrote {arguments.out}: {size}" + f", category {shape.category}" * bool(shape.category))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -208,7 +212,9 @@ def _parser() -> argparse.ArgumentParser:
     predict.set_defaults(command=_predict)
     predict.add_argument("run", type=_path, help="a run's folder")
     predict.add_argument("images", type=_path, nargs="+", help="views of the object")
-    predict.add_argument("--out", type=_path, required=True, help="a .ply, .glb, .obj or .npy file")
+    predict.add_argument(
+        "--out", type=_path, required=True, help="a .ply, .glb, .obj, .npy, .stl or .binvox file"
+    )
     predict.add_argument("--category", help="the object's category (the model chooses)")
     predict.add_argument("--overwrite", action="store_true", help="replace an existing --out")
     return parser

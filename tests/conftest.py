@@ -1,5 +1,6 @@
 import os
 
+import jax
 import pytest
 from support import run_program, train_words
 
@@ -7,6 +8,13 @@ from data_prep.records import RecordSettings
 from data_prep.sources import procedural
 from data_prep.writer import write_dataset
 from recon_jax.main import main
+
+# On a GPU: share it with the programs that tests start, and compute as exactly and repeatably as a
+# CPU does. Each takes effect when JAX first uses the device.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,6 +2,8 @@
 
 import flax.linen as nn
 
+from recon_jax.nn.swin import Swin
+
 
 class Encoder(nn.Module):
     @nn.compact
@@ -17,3 +19,10 @@ class Deformer(nn.Module):
     @nn.compact
     def __call__(self, x, positions, neighbours):
         return nn.Dense(self.features)(x)
+
+
+class CutSwin(Swin):
+    width: int = 8
+    depths: tuple[int, ...] = (1, 1)
+    window: int = 2
+    cut: bool = True

@@ -35,17 +35,39 @@ TINY = {
     "teacher.batch_size": 4,
     "teacher.checkpoints": 3,
 }
+TINY_VOXELS = {
+    "encoder.name": "parts:Encoder",
+    "pictures.size": 32,
+    "data.views": 3,
+    "data.validation_pictures": 24,
+    "model.width": 16,
+    "model.heads": 2,
+    "model.window": 2,
+    "model.pairs": 1,
+    "model.groups": 4,
+    "model.merger_heads": 2,
+    "model.precision": "float32",
+    "decoder.widths": (16, 8, 2, 2),
+    "decoder.heads": (1, 1, 1, 1),
+    "decoder.depths": (0, 0, 0, 0),
+    "train.steps": 60,
+    "train.batch_size": 4,
+    "train.learning_rate": 0.01,
+    "train.checkpoints": 3,
+}
 
 
 def train_words(data, workdir, changes=None):
-    settings = [f"--config.{name}={value}" for name, value in (TINY | (changes or {})).items()]
-    return [
-        "train",
-        "--config=configs/ssmp.py",
-        f"--data={data}",
-        f"--workdir={workdir}",
-        *settings,
-    ]
+    return _words("ssmp", data, workdir, TINY | (changes or {}))
+
+
+def voxel_words(data, workdir, changes=None):
+    return _words("wga_swin", data, workdir, TINY_VOXELS | (changes or {}))
+
+
+def _words(config, data, workdir, changes):
+    places = [f"--config=configs/{config}.py", f"--data={data}", f"--workdir={workdir}"]
+    return ["train", *places, *(f"--config.{name}={value}" for name, value in changes.items())]
 
 
 def start_program(words, cwd=None, **environment):

@@ -6,9 +6,10 @@ import trimesh
 from scipy import ndimage
 
 from data_prep.cameras import Camera, project, random_camera
-from data_prep.meshes import Mesh, load_mesh, normalise, sample_surface
+from data_prep.meshes import Mesh, load_mesh, normalise
 from data_prep.render import Renderer
 from data_prep.sources import procedural
+from data_prep.surfaces import sample_triangles
 from data_prep.voxels import voxelise
 
 
@@ -36,8 +37,8 @@ def test_a_scene_places_each_instance(tmp_path):
 
 
 def test_samples_lie_on_the_surface_in_proportion_to_area():
-    points = sample_surface(
-        plain(trimesh.creation.box((2, 3, 6))), 20_000, np.random.default_rng(0)
+    points = sample_triangles(
+        plain(trimesh.creation.box((2, 3, 6))).triangles, 20_000, np.random.default_rng(0)
     )
     on_face = np.isclose(np.abs(points), np.array([2, 3, 6]) / 14, atol=1e-6)
     assert on_face.any(axis=1).all()
@@ -60,7 +61,7 @@ def test_a_sphere_covers_the_area_that_optics_gives():
 @pytest.mark.parametrize("category", procedural.DESIGNS)
 def test_points_pictures_and_voxels_of_one_mesh_agree(category):
     rng, mesh = np.random.default_rng(0), procedural.make_mesh(category, 1)
-    points, camera = sample_surface(mesh, 2000, rng), random_camera(rng)
+    points, camera = sample_triangles(mesh.triangles, 2000, rng), random_camera(rng)
     covered = ndimage.binary_dilation(Renderer(mesh).render(camera, 137)[..., 3] > 0)
     right, down = (project(camera.projection, points) * 137).astype(int).clip(0, 136).T
     assert covered[down, right].mean() > 0.995

@@ -13,10 +13,13 @@ from recon_jax.data.dataset import Dataset
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.data.pictures import CachedTokens, DecodedPictures
 from recon_jax.data.pools import choose_pools
-from recon_jax.data.settings import PictureSettings
+from recon_jax.data.settings import DataSettings, PictureSettings
 from recon_jax.nn.encoders import EncoderSettings
 
 PICTURES = PictureSettings(size=16, framing="object", crop_jitter=False)
+DATA = DataSettings(
+    labelled_fraction=1, label_seed=0, truth_points=64, validation_pictures=8, cached_pictures=32
+)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +37,9 @@ def test_labels_are_hidden_evenly_and_smaller_shares_are_subsets(dataset):
 
 
 def test_batches_depend_on_seed_and_step_alone(dataset):
-    feed = Feed(dataset, choose_pools(dataset, 0.5, 0), DecodedPictures(dataset, PICTURES), 64)
+    feed = Feed(
+        dataset, choose_pools(dataset, 0.5, 0), DecodedPictures(dataset, PICTURES, DATA), DATA
+    )
     whole = list(prefetched(feed.guided(3, 4), 0, 8))
     assert_trees_equal(list(prefetched(feed.guided(3, 4), 5, 8)), whole[5:])
     assert not np.array_equal(feed.guided(4, 4)[0]["points"], whole[0]["points"])
@@ -42,7 +47,7 @@ def test_batches_depend_on_seed_and_step_alone(dataset):
 
 def test_an_epoch_shows_each_labelled_shape_once_and_no_hidden_one(dataset):
     pools = choose_pools(dataset, 0.5, 0)
-    feed = Feed(dataset, pools, DecodedPictures(dataset, PICTURES), 64)
+    feed = Feed(dataset, pools, DecodedPictures(dataset, PICTURES, DATA), DATA)
     shown = []
     for batch in prefetched(feed.guided(0, 4), 0, 4):
         for points, category in zip(batch["points"], batch["category"], strict=True):
@@ -94,13 +99,44 @@ def test_cached_tokens_are_the_encoders_and_are_reused_only_for_its_weights(data
 
     def cache(seed):
         front_end = FrontEnd(encoder, encoder.starting_variables(16, seed))
-        tokens = CachedTokens(dataset, PICTURES, front_end, encoder.name, 32)
+        tokens = CachedTokens(dataset, PICTURES, front_end, encoder.name, DATA)
         return tokens, front_end, "Caching" in capsys.readouterr().out
 
     tokens, front_end, was_built = cache(0)
     for row in dataset.rows("train")[::5]:
-        plain, *strong = tokens.draw(row, np.random.default_rng(0))
+        ((plain, *strong),) = tokens.draw(row, 1, np.random.default_rng(0))
         expected = front_end(PICTURES.pixels(dataset.record(row).views[0])[None])[0]
         np.testing.assert_allclose(plain, expected, atol=5e-3)
         assert not np.allclose(*strong)
     assert [was_built, cache(0)[2], cache(1)[2]] == [True, False, True]
+
+
+@pytest.mark.parametrize(("fewer_views", "counts"), [(0, {3}), (0.5, {1, 2, 3})])
+def test_an_example_has_different_views_of_the_object_whose_grid_it_has(
+    dataset, fewer_views, counts
+):
+    settings = DATA.model_copy(update={"views": 3, "fewer_views": fewer_views})
+    pools = choose_pools(dataset, 1, 0, "voxels")
+    feed = Feed(dataset, pools, DecodedPictures(dataset, PICTURES, settings), settings)
+    owners = {
+        PICTURES.pixels(view).tobytes(): row
+        for row in pools.labelled
+        for view in dataset.record(row).views
+    }
+    batch, seen = feed.labelled(0, 32)[0], set()
+    for pictures, voxels in zip(batch["pictures"], batch["voxels"], strict=True):
+        (row,) = {owners[picture.tobytes()] for picture in pictures}
+        np.testing.assert_array_equal(voxels, dataset.record(row).voxels)
+        seen.add(len(np.unique(pictures, axis=0)))
+    assert seen == counts
+
+
+def test_the_background_augmentation_gives_each_object_one_pale_colour():
+    pixels = np.zeros((50, 3, 1, 2, 4), np.uint8)
+    pixels[..., 0, :] = (90, 10, 20, 255)
+    found = augment.PixelAugmenter("background").labelled(jax.random.key(0), pixels)
+    rgb = 255 * (np.asarray(found)[:, :, 0] * augment.IMAGENET_STD + augment.IMAGENET_MEAN)
+    np.testing.assert_allclose(rgb[:, :, 0], pixels[:, :, 0, 0, :3], atol=1e-3)
+    backgrounds = rgb[:, :, 1]
+    assert np.ptp(backgrounds, axis=1).max() == 0
+    assert 225 <= backgrounds.min() < 227 and 253 < backgrounds.max() <= 255

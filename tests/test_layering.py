@@ -39,8 +39,9 @@ def test_imports_point_down():
         ("recon_jax.main", "jax numpy"),
         ("recon_jax.ops", "flax data_prep PIL"),
         (
-            "recon_jax.inference.model, recon_jax.methods.ssmp.method, recon_jax.training.step",
-            "grain tensorflow_datasets orbax torch",
+            "recon_jax.inference.model, recon_jax.methods.ssmp.method, recon_jax.training.step, "
+            "recon_jax.methods.wga_swin.method",
+            "grain tensorflow_datasets orbax torch skimage",
         ),
     ],
 )

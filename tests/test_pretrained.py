@@ -5,7 +5,11 @@ import re
 import jax
 import numpy as np
 import pytest
+from support import assert_trees_equal
 
+from recon_jax.config import load_config
+from recon_jax.data import augment
+from recon_jax.methods import build_method
 from recon_jax.nn.dinov2 import DinoV2Small
 from recon_jax.nn.encoders import EncoderSettings
 
@@ -85,3 +89,81 @@ def test_dinov2_matches_pytorch(size):
     patches = tokens[:, 1:].mT.reshape(2, 384, size // 14, -1)
     pooled = torch.nn.functional.adaptive_avg_pool2d(patches, 4).flatten(2).mT
     assert_matches(DinoV2Small(), variables, False, pictures, torch.cat([tokens[:, :1], pooled], 1))
+
+
+def swin_peer(path, **sizes):
+    transformers = pytest.importorskip("transformers", reason=PEERS)
+    from safetensors.torch import load_file
+
+    config = transformers.SwinConfig(**sizes)
+    return transformers.SwinModel.from_pretrained(None, config=config, state_dict=load_file(path))
+
+
+SWIN_BASE = {"embed_dim": 128, "depths": [2, 2, 18, 2], "num_heads": [4, 8, 16, 32]}
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("tiny", {}), ("base", SWIN_BASE)])
+def test_swin_matches_pytorch(name, sizes):
+    torch = pytest.importorskip("torch", reason=PEERS)
+    path = checkpoint(f"microsoft/swin-{name}-patch4-window7-224")
+    encoder = EncoderSettings(name=f"swin_{name}", weights=path, frozen=False)
+    pictures = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype(np.float32)
+    peer = swin_peer(path, **sizes).eval()
+    expected = peer(torch.tensor(pictures).permute(0, 3, 1, 2)).last_hidden_state
+    assert_matches(encoder.module(), encoder.starting_variables(224, 0), False, pictures, expected)
+
+
+def started_wga_swin(changes):
+    settings = load_config("configs/wga_swin.py:shapenet", {"model.precision": "float32"} | changes)
+    method = build_method(settings, ("a",))
+    return method, method.new_network({"encoder": method.starting_encoder(), "mean_shapes": {}})
+
+
+def test_wga_swin_starts_from_swin_bases_first_twelve_blocks():
+    torch = pytest.importorskip("torch", reason=PEERS)
+    path = checkpoint("microsoft/swin-base-patch4-window7-224")
+    peer, outputs = swin_peer(path, **SWIN_BASE).eval(), []
+    peer.encoder.layers[2].blocks[7].register_forward_hook(lambda *call: outputs.append(call[2][0]))
+    pictures = np.random.default_rng(0).normal(size=(1, 1, 224, 224, 3)).astype(np.float32)
+    peer(torch.tensor(pictures[0]).permute(0, 3, 1, 2))
+    method, plain = started_wga_swin({"model.groups": None})
+    found = jax.jit(method.encode_views)(plain, pictures)
+    expected = outputs[0].detach().numpy().reshape(found.shape)
+    assert np.abs(found - expected).max() < 1e-4 * np.abs(expected).max()
+
+    grouping, swin = (v["params"]["blocks_5"] for v in (started_wga_swin({})[1], plain))
+    assert not grouping.pop("signature_kernel").any() and not grouping.pop("signature_bias").any()
+    del swin["attention.self.relative_position_bias_table"]
+    assert_trees_equal(grouping, swin)
+
+
+def test_wga_swin_matches_its_pytorch_twin():
+    torch = pytest.importorskip("torch", reason=PEERS)
+    from benchmarks.twins.wga_swin import Twin, dice_loss
+
+    method, variables = started_wga_swin({"encoder.weights": "", "model.linear_std": None})
+    rng = np.random.default_rng(0)
+    variables["params"] = jax.tree.map(
+        lambda leaf: leaf + 0.02 * rng.standard_normal(leaf.shape, np.float32), variables["params"]
+    )
+    pixels = rng.integers(256, size=(2, 3, 224, 224, 4), dtype=np.uint8)
+    twin = Twin(variables).eval()
+    found = jax.jit(method.network.apply)(variables, augment.plain(pixels))
+    expected = twin(torch.tensor(pixels)).detach().numpy()
+    assert np.abs(found - expected).max() < 1e-3 * expected.std()
+
+    pixels[..., 3] = 255  # so that the twin's random background does not show
+    batch = {"pictures": augment.plain(pixels), "voxels": rng.random(found.shape) < 0.2}
+    loss = dice_loss(twin.train()(torch.tensor(pixels)), torch.tensor(batch["voxels"]))
+    loss.backward()
+    value, gradients = jax.jit(
+        jax.value_and_grad(
+            lambda params: (
+                method.loss(variables | {"params": params}, batch, jax.random.key(0)).total
+            )
+        )
+    )(variables["params"])
+    assert value == pytest.approx(loss.item(), rel=1e-5)
+    first = gradients["encoder"]["swin.embeddings.norm"]["scale"]
+    expected = twin.weights["encoder"]["swin.embeddings.norm"].scale.grad.numpy()
+    assert np.abs(first - expected).max() < 1e-2 * np.abs(expected).max()

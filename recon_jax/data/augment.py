@@ -1,11 +1,14 @@
 """Turns (..., S, S, 4) uint8 RGBA into a model's (..., S, S, 3) input, on the device."""
 
+import dataclasses
 from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+
+from recon_jax.data.settings import Augmentation
 
 PLAIN_BACKGROUND = 240 / 255
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -27,6 +30,13 @@ def weak(key: jax.Array, pixels: jax.Array) -> jax.Array:
     return _standardise(composite(pixels, PLAIN_BACKGROUND) + _lighting(key, pixels.shape[:-3]))
 
 
+def on_random_background(key: jax.Array, pixels: jax.Array) -> jax.Array:
+    """All (B, V, S, S, 4) views of an object on one near-white colour."""
+    return _standardise(
+        composite(pixels, _pale(jax.random.uniform(key, (len(pixels), 1, 1, 1, 3))))
+    )
+
+
 def strong(key: jax.Array, pixels: jax.Array) -> jax.Array:
     """For each picture: a background, colour jitter, lighting, a mirror and a channel shuffle."""
 
@@ -34,7 +44,7 @@ def strong(key: jax.Array, pixels: jax.Array) -> jax.Array:
         uniform_key, lighting_key = jax.random.split(key)
         background, factors, order, (mirror, _, _) = jax.random.uniform(uniform_key, (4, 3))
         pixels = jnp.where(mirror < 0.5, pixels[:, ::-1], pixels)
-        rgb = jitter_colour(composite(pixels, (225 + 30 * background) / 255), 0.6 + 0.8 * factors)
+        rgb = jitter_colour(composite(pixels, _pale(background)), 0.6 + 0.8 * factors)
         return _standardise((rgb + _lighting(lighting_key, ()))[..., order.argsort()])
 
     flat = pixels.reshape(-1, *pixels.shape[-3:])
@@ -60,6 +70,10 @@ def jitter_colour(rgb: jax.Array, factors: jax.Array) -> jax.Array:
     return brightness * (grey.mean() + contrast * (saturated - grey.mean()))
 
 
+def _pale(uniform: jax.Array) -> jax.Array:
+    return (225 + 30 * uniform) / 255
+
+
 def _lighting(key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
     return 0.1 * jax.random.normal(key, (*batch, 1, 1, 3)) @ _LIGHTING.T
 
@@ -78,22 +92,29 @@ class Augmenter(Protocol):
         ...
 
 
+@dataclasses.dataclass(frozen=True)
 class PixelAugmenter:
     """For (B, V, S, S, 4) pixels."""
 
+    augmentation: Augmentation = "strong"
+
     def labelled(self, key: jax.Array, pictures: jax.Array) -> jax.Array:
-        return strong(key, pictures)
+        return (strong if self.augmentation == "strong" else on_random_background)(key, pictures)
 
     def unlabelled(self, key: jax.Array, pictures: jax.Array) -> tuple[jax.Array, jax.Array]:
         weak_key, *strong_keys = jax.random.split(key, 3)
         return weak(weak_key, pictures), jnp.stack([strong(k, pictures) for k in strong_keys])
 
 
+@dataclasses.dataclass(frozen=True)
 class VariantPicker:
     """For (B, V, 3, T, C) cached tokens of each picture's plain and two strong variants."""
 
+    augmentation: Augmentation = "strong"
+
     def labelled(self, key: jax.Array, pictures: jax.Array) -> jax.Array:
-        variant = jax.random.randint(key, (*pictures.shape[:2], 1, 1, 1), 0, pictures.shape[2])
+        variants = pictures.shape[2] if self.augmentation == "strong" else 1
+        variant = jax.random.randint(key, (*pictures.shape[:2], 1, 1, 1), 0, variants)
         return jnp.take_along_axis(pictures, variant, axis=2)[:, :, 0].astype(jnp.float32)
 
     def unlabelled(self, key: jax.Array, pictures: jax.Array) -> tuple[jax.Array, jax.Array]:

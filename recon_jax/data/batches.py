@@ -9,6 +9,7 @@ import numpy as np
 from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.pictures import PictureSource
 from recon_jax.data.pools import Pools
+from recon_jax.data.settings import DataSettings
 
 Example = dict[str, Any]
 
@@ -17,10 +18,10 @@ class Feed:
     """Draws a run's training examples, reshuffled for every pass."""
 
     def __init__(
-        self, dataset: Dataset, pools: Pools, pictures: PictureSource, truth_points: int
+        self, dataset: Dataset, pools: Pools, pictures: PictureSource, settings: DataSettings
     ) -> None:
         self.pools, self.pictures = pools, pictures
-        self._dataset, self._truth_points = dataset, truth_points
+        self._dataset, self._settings = dataset, settings
         self._category_numbers = {name: number for number, name in enumerate(pools.categories)}
 
     @property
@@ -29,39 +30,41 @@ class Feed:
         return self.pools.unlabelled or self.pools.labelled
 
     def each_shape(self, seed: int) -> Any:
-        """A sequence of every labelled object's `points` (M, 3) and `category`, read lazily."""
+        """A sequence of every labelled object's truth and `category`, read lazily."""
         return grain.MapDataset.source(self.pools.labelled).random_map(self._shape, seed=seed)
 
     def shapes(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
-        """Batches of `points` (B, M, 3) and `category` (B,)."""
+        """Batches of `points` (B, M, 3) or `voxels` (B, 32, 32, 32), and `category` (B,)."""
         return _endless(self.pools.labelled, self._shape, seed, batch_size)
 
     def labelled(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
         """`shapes` with their `pictures` (B, V, ...)."""
 
         def example(row: Row, rng: np.random.Generator) -> Example:
-            return self._shape(row, rng) | self._picture(row, rng)
+            return self._shape(row, rng) | self._pictures(row, rng)
 
         return _endless(self.pools.labelled, example, seed, batch_size)
 
     def guided(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
         """`labelled` with as many `unlabelled` pictures (B, V, ...) of other objects."""
-        others = _endless(self.guided_rows, self._picture, seed + 1, batch_size)
+        others = _endless(self.guided_rows, self._pictures, seed + 1, batch_size)
         return self.labelled(seed, batch_size).map_with_index(
             lambda step, batch: batch | {"unlabelled": others[step]["pictures"]}
         )
 
     def _shape(self, row: Row, rng: np.random.Generator) -> Example:
-        points = self._dataset.points(row)
-        # The points are independent draws, so any run of them is a fair sample.
-        start = rng.integers(len(points) - self._truth_points + 1)
-        return {
-            "points": points[start : start + self._truth_points],
-            "category": np.int32(self._category_numbers[row.category]),
-        }
+        truth = self._dataset.truth(self.pools.truth, row)
+        if self.pools.truth == "points":
+            # The points are independent draws, so any run of them is a fair sample.
+            start = rng.integers(len(truth) - self._settings.truth_points + 1)
+            truth = truth[start : start + self._settings.truth_points]
+        return {self.pools.truth: truth, "category": np.int32(self._category_numbers[row.category])}
 
-    def _picture(self, row: Row, rng: np.random.Generator) -> Example:
-        return {"pictures": self.pictures.draw(row, rng)[None]}
+    def _pictures(self, row: Row, rng: np.random.Generator) -> Example:
+        views = different = self._settings.views
+        if views > 1 and rng.random() < self._settings.fewer_views:
+            different = int(rng.integers(1, views))
+        return {"pictures": self.pictures.draw(row, different, rng)[np.arange(views) % different]}
 
 
 def prefetched(

@@ -62,14 +62,21 @@ class Dataset:
         """Every object whose pictures a run may train on."""
         return self.rows("train") + self.rows("unlabelled")
 
-    def rows_with_points(self, split: str) -> list[Row]:
-        return [row for row in self.rows(split) if row.points]
+    def rows_with(self, truth: schema.Truth, split: str) -> list[Row]:
+        return [row for row in self.rows(split) if getattr(row, truth)]
 
-    def points(self, row: Row) -> np.ndarray:
-        """(N, 3) surface samples of one of `rows_with_points`."""
-        points = self.record(row).points
-        assert points is not None
-        return points
+    def truth(self, truth: schema.Truth, row: Row) -> np.ndarray:
+        """The (N, 3) points or (32, 32, 32) voxels of one of `rows_with`."""
+        return getattr(self.record(row), truth)
+
+    def check_views(self, count: int) -> None:
+        """Refuses to train on more views of an object than it has."""
+        fewest = min([*self.training_rows(), *self.rows("validation")], key=lambda row: row.views)
+        if fewest.views < count:
+            raise UserError(
+                f"config.data.views is {count}, but '{fewest.id}' in {self.folder} has only "
+                f"{fewest.views}; lower it, or prepare the data with more --views"
+            )
 
     def check_readable(self) -> None:
         """Opens both ends of every split, so that a broken copy fails before any work is done."""

@@ -15,7 +15,7 @@ from recon_jax.data import augment
 from recon_jax.data.chunks import padded_chunks
 from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.front_end import FrontEnd
-from recon_jax.data.settings import PictureSettings
+from recon_jax.data.settings import DataSettings, PictureSettings
 
 _CACHE_VERSION = 1  # raise it when framing, augmentation or an encoder's output changes
 _CHUNK = 8
@@ -24,24 +24,25 @@ _CHUNK = 8
 class PictureSource(Protocol):
     augmenter: augment.Augmenter
 
-    def draw(self, row: Row, rng: np.random.Generator) -> np.ndarray:
-        """One random view of the object, in the form that `augmenter` takes."""
+    def draw(self, row: Row, count: int, rng: np.random.Generator) -> np.ndarray:
+        """That many different views of the object, stacked, in the form that `augmenter` takes."""
         ...
 
 
 class DecodedPictures:
-    """Gives (S, S, 4) pixels."""
+    """Gives (V, S, S, 4) pixels."""
 
-    def __init__(self, dataset: Dataset, settings: PictureSettings) -> None:
-        self.augmenter: augment.Augmenter = augment.PixelAugmenter()
+    def __init__(self, dataset: Dataset, settings: PictureSettings, data: DataSettings) -> None:
+        self.augmenter: augment.Augmenter = augment.PixelAugmenter(data.augmentation)
         self._dataset, self._settings = dataset, settings
 
-    def draw(self, row: Row, rng: np.random.Generator) -> np.ndarray:
-        return self._settings.pixels(self._dataset.record(row).views[rng.integers(row.views)], rng)
+    def draw(self, row: Row, count: int, rng: np.random.Generator) -> np.ndarray:
+        views, chosen = self._dataset.record(row).views, rng.choice(row.views, count, replace=False)
+        return np.stack([self._settings.pixels(views[view], rng) for view in chosen])
 
 
 class CachedTokens:
-    """Gives (3, T, C) float16 tokens: of the plain picture and of two strongly augmented ones.
+    """Gives (V, 3, T, C) float16 tokens: of each plain picture and two strongly augmented ones.
 
     The cache covers the train and unlabelled splits whatever their labels, so that every run on
     one dataset with one encoder shares it.
@@ -53,12 +54,12 @@ class CachedTokens:
         settings: PictureSettings,
         front_end: FrontEnd,
         encoder_name: str,
-        most_pictures: int,
+        data: DataSettings,
     ) -> None:
-        """Caches the same number of views of each object: at least one, within `most_pictures`."""
-        self.augmenter: augment.Augmenter = augment.VariantPicker()
+        """Caches the same number of views of each object: as many as fit, or as an example has."""
+        self.augmenter: augment.Augmenter = augment.VariantPicker(data.augmentation)
         rows = dataset.training_rows()
-        views = max(1, most_pictures // len(rows))
+        views = max(data.views, data.cached_pictures // len(rows))
         cached = [(row, view) for row in rows for view in range(min(views, row.views))]
         self._slots = {row: (slot - view, view + 1) for slot, (row, view) in enumerate(cached)}
 
@@ -78,9 +79,9 @@ class CachedTokens:
             print(f"Cached in {time.perf_counter() - started:.0f} s; later runs reuse them")
         self._tokens = np.asarray(np.load(path, mmap_mode="r"))
 
-    def draw(self, row: Row, rng: np.random.Generator) -> np.ndarray:
-        first, count = self._slots[row]
-        return self._tokens[first + rng.integers(count)]
+    def draw(self, row: Row, count: int, rng: np.random.Generator) -> np.ndarray:
+        first, cached = self._slots[row]
+        return self._tokens[first + rng.choice(cached, count, replace=False)]
 
 
 @jax.jit

@@ -5,6 +5,7 @@ import dataclasses
 
 from data_prep.errors import UserError
 from data_prep.files import stable_integer
+from data_prep.schema import Truth
 from recon_jax.data.dataset import Dataset, Row
 
 
@@ -16,16 +17,20 @@ class Pools:
         labelled: Training objects whose shape and category the model may see.
         unlabelled: Objects of which it sees only pictures.
         categories: The names of the labelled objects' categories, in the order of their numbers.
+        truth: The form in which the labelled objects give their shapes.
     """
 
     labelled: list[Row]
     unlabelled: list[Row]
     categories: tuple[str, ...]
+    truth: Truth
 
 
-def choose_pools(dataset: Dataset, labelled_fraction: float, seed: int) -> Pools:
+def choose_pools(
+    dataset: Dataset, labelled_fraction: float, seed: int, truth: Truth = "points"
+) -> Pools:
     """Keeps that share of the labels, evenly across categories. A smaller share is a subset."""
-    shapes = dataset.rows_with_points("train")
+    shapes = dataset.rows_with(truth, "train")
     if not shapes:
         raise UserError(
             f"{dataset.folder} has no shapes in its train split; "
@@ -46,4 +51,5 @@ def choose_pools(dataset: Dataset, labelled_fraction: float, seed: int) -> Pools
         labelled=[row for row in pictured if row in kept],
         unlabelled=[row for row in pictured if row not in kept],
         categories=tuple(sorted({row.category for row in kept})),
+        truth=truth,
     )

@@ -1,23 +1,35 @@
 """The config's `data` and `pictures` sections."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pydantic
 
 from data_prep.images import Framing, PictureLike, frame, load_picture
-from recon_jax.settings import Count, Seed, Settings
+from recon_jax.settings import Count, Probability, Seed, Settings
+
+Augmentation = Literal["strong", "background"]
 
 
 class DataSettings(Settings, frozen=True):
-    """`config.data`."""
+    """`config.data`.
+
+    Attributes:
+        views: Of each object in a training example, all different.
+        fewer_views: The share of examples that instead repeat a smaller number of views.
+        augmentation: Of labelled pictures; "background" changes only that.
+    """
 
     labelled_fraction: Annotated[float, pydantic.Field(gt=0, le=1)]
     label_seed: Seed
-    truth_points: Annotated[int, pydantic.Field(ge=16, le=2048)]
+    truth_points: Annotated[int, pydantic.Field(ge=16, le=2048)] = 2048
+    views: Annotated[int, pydantic.Field(ge=1, le=24)] = 1
+    fewer_views: Probability = 0
+    augmentation: Augmentation = "strong"
     validation_pictures: Count
     cached_pictures: Count
     procedural_objects: Annotated[int, pydantic.Field(ge=20, le=100_000)] | None = None
+    procedural_views: Annotated[int, pydantic.Field(ge=1, le=256)] = 6
 
 
 class PictureSettings(Settings, frozen=True):

@@ -11,17 +11,19 @@ from PIL import Image, ImageDraw
 from data_prep.cameras import Camera, project
 from data_prep.files import staged
 from recon_jax.data.dataset import Row
+from recon_jax.inference.shape import framed_surface
 
 _COLUMNS, _CELL, _LABEL_WIDTH = 8, 160, 130
 _CAMERA = Camera(azimuth=35, elevation=25, distance=1.3)
 _NEAR, _FAR = np.array([20, 50, 130]), np.array([170, 210, 235])
+_LIGHT = np.array([0.25, 0.85, 0.5])
 
 
 class Column(NamedTuple):
-    """One object: its (S, S, 4) input, and (N, 3) clouds by the names of their rows."""
+    """One object: its (S, S, 4) input, and clouds or grids by the names of their rows."""
 
     pixels: np.ndarray
-    clouds: dict[str, np.ndarray]
+    shapes: dict[str, np.ndarray]
 
 
 def preview_rows(rows: Sequence[Row]) -> list[Row]:
@@ -36,17 +38,36 @@ def preview_rows(rows: Sequence[Row]) -> list[Row]:
 
 
 def write_preview(path: Path, columns: Sequence[Column]) -> None:
-    labels = ["input", *columns[0].clouds]
+    labels = ["input", *columns[0].shapes]
     sheet = Image.new("RGB", (_LABEL_WIDTH + _CELL * len(columns), _CELL * len(labels)), "white")
     for row, label in enumerate(labels):
         ImageDraw.Draw(sheet).text((8, (row + 0.45) * _CELL), label, "black", font_size=15)
     for number, column in enumerate(columns):
-        cells = [Image.fromarray(column.pixels), *map(_draw_cloud, column.clouds.values())]
+        cells = [Image.fromarray(column.pixels), *map(_draw, column.shapes.values())]
         for row, cell in enumerate(cells):
             cell = cell.resize((_CELL, _CELL), Image.Resampling.LANCZOS)
             sheet.paste(cell, (_LABEL_WIDTH + number * _CELL, row * _CELL), cell)
     with staged(path) as draft:
         sheet.save(draft)
+
+
+def _draw(shape: np.ndarray) -> Image.Image:
+    return _draw_cloud(shape) if shape.ndim == 2 else _draw_grid(shape)
+
+
+def _draw_grid(voxels: np.ndarray) -> Image.Image:
+    """Its surface's triangles from back to front, paler where they face the light."""
+    picture = Image.new("RGBA", (3 * _CELL, 3 * _CELL))
+    if not voxels.any():
+        return picture
+    draw, (vertices, faces) = ImageDraw.Draw(picture), framed_surface(voxels)
+    normals = np.cross(*(vertices[faces[:, corner]] - vertices[faces[:, 0]] for corner in (1, 2)))
+    light = (normals @ _LIGHT / np.linalg.norm(normals, axis=1)).clip(0, 1)
+    corners = (project(_CAMERA.projection, vertices) * picture.width)[faces]
+    for index in np.argsort(-vertices[faces].sum(axis=1) @ _CAMERA.axes[2]):
+        colour = _NEAR + light[index] * (_FAR - _NEAR)
+        draw.polygon(corners[index].ravel().tolist(), tuple(colour.astype(int)))
+    return picture
 
 
 def _draw_cloud(points: np.ndarray) -> Image.Image:

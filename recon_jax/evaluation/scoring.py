@@ -14,10 +14,13 @@ from data_prep.files import write_json
 from recon_jax.data.chunks import padded_chunks
 from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.procedural import open_dataset
+from recon_jax.evaluation.judge import judge
 from recon_jax.evaluation.preview import Column, preview_rows, write_preview
 from recon_jax.evaluation.summary import summarise
-from recon_jax.inference.model import MAX_VIEWS, Model
-from recon_jax.metrics import PROTOCOL, point_scores
+from recon_jax.inference.model import Model
+from recon_jax.inference.shape import Shape
+from recon_jax.methods.base import Method
+from recon_jax.metrics import PROTOCOL, VOXEL_PROTOCOL
 from recon_jax.training.run_folder import RunFolder, load_metadata
 
 _PICTURES_AT_ONCE = 16
@@ -42,16 +45,25 @@ def evaluate(
     folder = RunFolder(run)
     model = Model(folder)
     dataset = Dataset(data) if data else _training_dataset(model)
-    rows = _checked_rows(dataset, split, views)
-    shown, results = preview_rows(rows), []
+    if true_category and not model.method.takes_category:
+        raise UserError(f"{model.settings.method} takes no category; leave out --true-category")
+    rows = _checked_rows(model.method, dataset, split, views)
+    shown, scores = preview_rows(rows), []
     columns: dict[Row, Column] = {}
-    for count in views:
-        objects = []
-        for row, scores, column in _score(model, dataset, rows, count, true_category):
-            objects.append(scores)
-            if row in shown:
-                columns.setdefault(row, column)
-        results.append({"views": count, **summarise(objects), "objects": objects})
+    variables = jax.device_get(model.variables)
+    for row, pixels, shapes in _predictions(model, dataset, rows, views, true_category):
+        # A baseline is told the true category, which can only help it.
+        category = row.category if row.category in model.categories else shapes[0].category
+        baselines = model.method.baselines(variables, model.category_number(category))
+        judged = judge(dataset.record(row), shapes, baselines)
+        scores.append([{"id": row.id, "category": row.category} | each for each in judged])
+        if row in shown:
+            truth = dataset.truth(model.method.truth, row)[: PROTOCOL.points]
+            columns[row] = Column(pixels, baselines | _drawn(views, shapes) | {"truth": truth})
+    results = [
+        {"views": count, **summarise(objects), "objects": list(objects)}
+        for count, objects in zip(views, zip(*scores, strict=True), strict=True)
+    ]
     report = {
         "method": model.settings.method,
         "weights": load_metadata(folder.weights)["origin"],
@@ -60,6 +72,8 @@ def evaluate(
             "split": split,
             "true_category": true_category,
             **dataclasses.asdict(PROTOCOL),
+            **(dataclasses.asdict(VOXEL_PROTOCOL) if model.method.truth == "voxels" else {}),
+            **model.method.protocol(),
         },
         "results": results,
     }
@@ -71,7 +85,7 @@ def evaluate(
 def _training_dataset(model: Model) -> Dataset:
     description = model.description
     if description.data_folder is None:
-        return open_dataset(None, model.settings.data.procedural_objects)
+        return open_dataset(None, model.settings.data)
     dataset = Dataset(Path(description.data_folder))
     if dataset.fingerprint != description.data_fingerprint:
         raise UserError(
@@ -81,43 +95,37 @@ def _training_dataset(model: Model) -> Dataset:
     return dataset
 
 
-def _checked_rows(dataset: Dataset, split: str, views: Sequence[int]) -> list[Row]:
-    rows = dataset.rows_with_points(split)
+def _checked_rows(method: Method, dataset: Dataset, split: str, views: Sequence[int]) -> list[Row]:
+    rows = dataset.rows_with(method.truth, split)
     if not rows:
         raise UserError(
             f"{dataset.folder} has no shapes in its {split} split; choose another --split or --data"
         )
-    most = min(MAX_VIEWS, *(row.views for row in rows))
+    most = min(method.most_views, *(row.views for row in rows))
     if not views or not 1 <= min(views) <= max(views) <= most:
         raise UserError(
-            f"--views is {','.join(map(str, views))}; this data allows from 1 to {most}"
+            f"--views is {','.join(map(str, views))}; this model and data allow from 1 to {most}"
         )
     return rows
 
 
-def _score(
-    model: Model, dataset: Dataset, rows: list[Row], views: int, true_category: bool
-) -> Iterator[tuple[Row, dict[str, Any], Column]]:
-    variables = jax.device_get(model.variables)
-    chunks = list(padded_chunks(rows, max(1, _PICTURES_AT_ONCE // views)))
+def _predictions(
+    model: Model, dataset: Dataset, rows: list[Row], views: Sequence[int], true_category: bool
+) -> Iterator[tuple[Row, np.ndarray, list[Shape]]]:
+    """Each object with its first framed view, and its shape from each count of views."""
+    chunks = list(padded_chunks(rows, max(1, _PICTURES_AT_ONCE // max(views))))
     for chunk, count in tqdm(chunks, "evaluate", leave=False, unit="batch", disable=None):
-        pixels = np.stack([model.frame_views(dataset.record(row).views[:views]) for row in chunk])
+        pixels = np.stack([model.frame_views(dataset.record(r).views[: max(views)]) for r in chunk])
         told = [row.category if true_category else None for row in chunk]
-        shapes = model.reconstruct_batch(pixels, told)
-        for row, framed, shape in zip(chunk[:count], pixels, shapes, strict=False):
-            truth = dataset.points(row)[: PROTOCOL.points]
-            # A baseline is told the true category, which can only help it.
-            category = row.category if row.category in model.categories else shape.category
-            baselines = model.method.baselines(variables, model.category_number(category))
-            scores = {
-                "id": row.id,
-                "category": row.category,
-                "predicted_category": shape.category,
-                **point_scores(shape.points, truth),
-                "baselines": {
-                    name: point_scores(points, truth)["chamfer"]
-                    for name, points in baselines.items()
-                },
-            }
-            clouds = baselines | {"prediction": shape.points, "truth": truth}
-            yield row, scores, Column(framed[0], clouds)
+        by_count = list(model.reconstruct_batch(pixels, told, views))
+        for index, row in enumerate(chunk[:count]):
+            yield row, pixels[index, 0], [shapes[index] for shapes in by_count]
+
+
+def _drawn(views: Sequence[int], shapes: list[Shape]) -> dict[str, np.ndarray]:
+    """The predictions from the fewest and the most views, by their rows' names in the preview."""
+    return {
+        f"from {count} view{'s' * (count > 1)}": s.points if s.voxels is None else s.voxels
+        for count, s in zip(views, shapes, strict=True)
+        if count in (min(views), max(views))
+    }

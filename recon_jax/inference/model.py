@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,44 @@ from recon_jax.compiling import fast_jit
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.inference.shape import Shape
 from recon_jax.methods import build_method, checked_settings
-from recon_jax.methods.base import UNKNOWN_CATEGORY
+from recon_jax.methods.base import UNKNOWN_CATEGORY, Method, Prediction, Variables
 from recon_jax.training.run_folder import RunFolder, load_variables
 
-MAX_VIEWS = 128
+
+class Predictor:
+    """A method's prediction in three compiled parts, so that view counts share the outer two."""
+
+    def __init__(self, method: Method, variables: Variables, front_end: FrontEnd) -> None:
+        self._variables, self._front_end = variables, front_end
+        self._encode, self._predict = fast_jit(method.encode_views), fast_jit(method.predict)
+
+        def merge(variables: Variables, views: jax.Array, chosen: jax.Array) -> jax.Array:
+            return method.merge_views(variables, jax.vmap(lambda v, i: v[i])(views, chosen))
+
+        self._merge = fast_jit(merge)
+
+    def __call__(
+        self, pixels: np.ndarray, categories: np.ndarray, counts: Sequence[int]
+    ) -> Iterator[Prediction]:
+        """For each count, predicts from that many of the first (B, V, S, S, 4) framed views.
+
+        Each view is encoded once. The views are taken in the order of their content, so that the
+        order given cannot matter, even to rounding.
+        """
+        orders = np.array([_by_content(views) for views in pixels])
+        ordered = np.stack([views[order] for views, order in zip(pixels, orders, strict=True)])
+        encoded = self._encode(self._variables, self._front_end(ordered))
+        for count in counts:
+            chosen = np.nonzero(orders < count)[1].reshape(len(pixels), count)
+            merged = self._merge(self._variables, encoded, chosen)
+            yield jax.device_get(self._predict(self._variables, merged, categories))
 
 
 class Model:
     """The best weights of a run, with the preprocessing that they were trained with.
 
     Attributes:
-        categories: The names that `reconstruct` accepts.
+        categories: The names of the training categories.
     """
 
     def __init__(self, folder: RunFolder) -> None:
@@ -38,10 +65,8 @@ class Model:
         self.method = build_method(self.settings, self.categories)
         self.variables = jax.device_put(load_variables(folder.weights))
         encoder = self.settings.encoder
-        self._front_end = FrontEnd(
-            encoder, load_variables(folder.encoder) if encoder.frozen else {}
-        )
-        self._predict = fast_jit(self.method.predict)
+        front_end = FrontEnd(encoder, load_variables(folder.encoder) if encoder.frozen else {})
+        self._predictor = Predictor(self.method, self.variables, front_end)
 
     def reconstruct(
         self, images: PictureLike | Sequence[PictureLike], category: str | None = None
@@ -49,22 +74,25 @@ class Model:
         """Predicts the shape of one object.
 
         Args:
-            images: One view or a list, in any order: paths, PIL images, or (H, W), (H, W, 3)
-                or (H, W, 4) arrays of integers to 255 or floats to 1.
-            category: One of `categories`, to overrule the model's own choice.
+            images: One view or a list, in any order and of any sizes: paths, PIL images, or
+                (H, W), (H, W, 3) or (H, W, 4) arrays of integers to 255 or floats to 1.
+            category: One of `categories`, to overrule the choice of a model that makes one.
         """
         is_several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         views: Any = images if is_several else [images]
-        if not 1 <= len(views) <= MAX_VIEWS:
-            raise UserError(f"got {len(views)} pictures; give from 1 to {MAX_VIEWS} of one object")
+        if not 1 <= len(views) <= (most := self.method.most_views):
+            raise UserError(f"got {len(views)} pictures; give from 1 to {most} of one object")
         name = None if category is None else category_name(category)
+        if name is not None and not self.method.takes_category:
+            raise UserError(f"{self.settings.method} takes no category; leave it out")
         if name not in (None, *self.categories):
             raise UserError(f"category '{category}' is unknown; use {', '.join(self.categories)}")
         pixels = self.frame_views(views, warn=True)
-        return self.reconstruct_batch(pixels[None], [name])[0]
+        ((shape,),) = self.reconstruct_batch(pixels[None], [name], [len(views)])
+        return shape
 
     def frame_views(self, views: Sequence[PictureLike], warn: bool = False) -> np.ndarray:
-        """(V, S, S, 4) uint8 as the model sees them, ordered by content."""
+        """(V, S, S, 4) uint8 as the model sees them."""
         settings, framed = self.settings.pictures, []
         for view in views:
             picture = load_picture(view)
@@ -75,21 +103,32 @@ class Model:
                     stacklevel=3,
                 )
             framed.append(frame(picture, settings.size, settings.framing))
-        return np.stack(sorted(framed, key=lambda pixels: np.asarray(pixels).tobytes()))
+        return np.stack(framed)
 
     def reconstruct_batch(
-        self, pixels: np.ndarray, categories: Sequence[str | None]
-    ) -> list[Shape]:
-        """From (B, V, S, S, 4) framed views. The model chooses for a name that it does not know."""
+        self, pixels: np.ndarray, categories: Sequence[str | None], counts: Sequence[int]
+    ) -> Iterator[list[Shape]]:
+        """For each count, the B shapes from that many of the first (B, V, S, S, 4) framed views.
+
+        The model chooses the category for a name that it does not know.
+        """
         numbers = np.array([self.category_number(name) for name in categories], np.int32)
-        found = jax.device_get(self._predict(self.variables, self._front_end(pixels), numbers))
-        return [
-            Shape(points.copy(), self.categories[number])
-            for points, number in zip(found.points, found.category, strict=True)
-        ]
+        for found in self._predictor(pixels, numbers, counts):
+            yield [self._shape(found, index) for index in range(len(pixels))]
 
     def category_number(self, name: str | None) -> int:
         return self.categories.index(name) if name in self.categories else UNKNOWN_CATEGORY
+
+    def _shape(self, found: Prediction, index: int) -> Shape:
+        category = None if found.category is None else self.categories[found.category[index]]
+        if found.voxels is not None:
+            return Shape.from_voxels(np.array(found.voxels[index]), category)
+        assert found.points is not None
+        return Shape(np.array(found.points[index]), category)
+
+
+def _by_content(views: np.ndarray) -> list[int]:
+    return sorted(range(len(views)), key=lambda view: views[view].tobytes())
 
 
 def load(run: str | os.PathLike[str]) -> Model:

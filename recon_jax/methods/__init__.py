@@ -6,17 +6,20 @@ from typing import Any
 from recon_jax.methods.base import Method, RunSettings
 from recon_jax.settings import named_class
 
-_BUILT_IN = {"ssmp": "recon_jax.methods.ssmp.method:SSMP"}
+_BUILT_IN = {
+    "ssmp": "recon_jax.methods.ssmp.method:SSMP",
+    "wga_swin": "recon_jax.methods.wga_swin.method:WGASwin",
+}
 
 
 def checked_settings(config: Mapping[str, Any]) -> RunSettings:
     """Checks a whole config against the method that it names."""
-    return _method_class(str(config.get("method"))).settings_type.checked(config)
+    return method_class(str(config.get("method"))).settings_type.checked(config)
 
 
 def build_method(settings: RunSettings, categories: tuple[str, ...]) -> Method:
-    return _method_class(settings.method)(settings, categories)
+    return method_class(settings.method)(settings, categories)
 
 
-def _method_class(name: str) -> type[Method]:
+def method_class(name: str) -> type[Method]:
     return named_class("method", name, _BUILT_IN, Method)  # type: ignore[type-abstract]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from data_prep.schema import Truth
 from recon_jax.data.settings import DataSettings, PictureSettings
 from recon_jax.methods.recipe import Recipe, TeacherRecipe
 from recon_jax.nn.encoders import EncoderSettings
@@ -17,7 +18,8 @@ from recon_jax.settings import Seed, Settings
 Variables = dict[str, Any]
 # Each finished stage's variables by its name, and the encoder's starting ones under "encoder".
 Results = Mapping[str, Variables]
-# `points` (B, M, 3), `category` (B,) and, in a stage that takes them, `pictures` (B, V, ...).
+# The method's truth, as `points` (B, M, 3) or `voxels` (B, 32, 32, 32); `category` (B,); and, in a
+# stage that takes them, `pictures` (B, V, ...).
 Batch = Mapping[str, jax.Array]
 
 UNKNOWN_CATEGORY = -1
@@ -78,27 +80,36 @@ class TrainStage:
 
 @dataclasses.dataclass(frozen=True)
 class FitStage:
-    """Computes variables in one pass over the labelled shapes' `points` and `category`."""
+    """Computes variables from the labelled shapes, each with its truth and `category`."""
 
     name: str
     fit: Callable[[Results, Sequence[Mapping[str, np.ndarray]]], Variables]
 
 
 class Prediction(NamedTuple):
-    """(B, N, 3) points, and the (B,) numbers of the categories that the model took them for."""
+    """(B, N, 3) points or (B, 32, 32, 32) bool voxels, and any (B,) categories chosen."""
 
-    points: jax.Array
-    category: jax.Array
+    points: jax.Array | None = None
+    category: jax.Array | None = None
+    voxels: jax.Array | None = None
 
 
 class Method(abc.ABC):
     """A paper. Its functions of variables are pure, and are jitted by their callers.
 
     `pictures` are (B, V, S, S, 3) standardised views of B objects or, if the encoder is frozen,
-    their (B, V, T, C) tokens.
+    their (B, V, T, C) tokens. A prediction is `encode_views`, `merge_views` and then `predict`.
+
+    Attributes:
+        truth: What it learns from and predicts.
+        most_views: Of one object, in a prediction.
+        takes_category: Whether a user may name the object's category.
     """
 
     settings_type: ClassVar[type[RunSettings]]
+    truth: ClassVar[Truth] = "points"
+    most_views: ClassVar[int] = 128
+    takes_category: ClassVar[bool] = True
 
     def __init__(self, settings: RunSettings, categories: tuple[str, ...]) -> None:
         self.settings, self.categories = settings, categories
@@ -107,14 +118,31 @@ class Method(abc.ABC):
     def stages(self) -> list[TrainStage | FitStage]:
         """The run, in order."""
 
+    def starting_encoder(self) -> Variables:
+        """What a new run downloads or draws before it writes anything."""
+        s = self.settings
+        return s.encoder.starting_variables(s.pictures.size, s.seed)
+
+    def encode_views(self, variables: Variables, pictures: jax.Array) -> jax.Array:
+        """The work on each view alone, to (B, V, ...), which evaluation does once."""
+        return pictures
+
+    def merge_views(self, variables: Variables, views: jax.Array) -> jax.Array:
+        """The work whose shape depends on the number of views."""
+        return views
+
     @abc.abstractmethod
-    def predict(self, variables: Variables, pictures: jax.Array, category: jax.Array) -> Prediction:
+    def predict(self, variables: Variables, merged: jax.Array, category: jax.Array) -> Prediction:
         """`category` is (B,) numbers, each `UNKNOWN_CATEGORY` unless the user names one."""
 
     @abc.abstractmethod
     def validation_loss(self, variables: Variables, batch: Batch) -> jax.Array:
         """(B,) scores, lower being better, that choose the weights to keep."""
 
+    def protocol(self) -> dict[str, Any]:
+        """The method's own settings that a reader of its scores must know."""
+        return {}
+
     def baselines(self, variables: Variables, category: int) -> dict[str, np.ndarray]:
-        """By name, the (N, 3) shapes to beat for an object of that category."""
+        """By name, the shapes to beat for an object of that category, as the method's truth."""
         return {}

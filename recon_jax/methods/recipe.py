@@ -16,6 +16,7 @@ class Recipe(Settings, frozen=True):
         epochs: Passes over the unlabelled objects in a teacher-guided stage, else the labelled.
         halving_epochs: The rate halves this often, down to `final_learning_rate`. If None, it
             rises for a twentieth of the stage and then falls to that floor along a cosine.
+        drop_epochs: Instead of either, the rate falls tenfold after each of these epochs.
         checkpoints: How many times the stage validates and saves, evenly spaced.
     """
 
@@ -25,6 +26,7 @@ class Recipe(Settings, frozen=True):
     learning_rate: Annotated[float, pydantic.Field(gt=0)]
     final_learning_rate: NonNegative
     halving_epochs: Count | None = None
+    drop_epochs: tuple[Count, ...] = ()
     weight_decay: NonNegative
     checkpoints: Count
 

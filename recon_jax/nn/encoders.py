@@ -19,6 +19,10 @@ _BUILT_IN = {
     "resnet18": "recon_jax.nn.resnet:ResNet18",
     "resnet50": "recon_jax.nn.resnet:ResNet50",
     "dinov2_small": "recon_jax.nn.dinov2:DinoV2Small",
+    "swin_tiny": "recon_jax.nn.swin:SwinTiny",
+    "swin_base": "recon_jax.nn.swin:SwinBase",
+    "swin_base_6": "recon_jax.nn.swin:SwinBase6",
+    "swin_base_16": "recon_jax.nn.swin:SwinBase16",
 }
 
 
@@ -34,8 +38,25 @@ class EncoderSettings(Settings, frozen=True):
 
     def starting_variables(self, picture_size: int, seed: int) -> dict[str, Any]:
         """The published weights, or random ones if none are named."""
-        module, blank = self.module(), np.zeros((1, picture_size, picture_size, 3), np.float32)
         if not self.weights:
-            return initialise(module, seed, blank, False)
-        wanted = jax.eval_shape(lambda: module.init(jax.random.key(0), blank, False))
-        return load_pretrained(self.weights, wanted)
+            return initialise(self.module(), seed, _blank(picture_size), False)
+        return published_variables(self.module(), self.weights, picture_size)
+
+    def token_shape(self, picture_size: int) -> tuple[int, int]:
+        """(T, C) for one picture."""
+        return _traced(self.module(), picture_size)[0].shape[1:]
+
+
+def published_variables(encoder: nn.Module, source: str, picture_size: int) -> dict[str, Any]:
+    """The encoder's variables from a checkpoint that has its layers' names."""
+    return load_pretrained(source, _traced(encoder, picture_size)[1])
+
+
+def _traced(encoder: nn.Module, picture_size: int) -> tuple[Any, dict[str, Any]]:
+    """The shapes of its tokens and its variables."""
+    blank = _blank(picture_size)
+    return jax.eval_shape(lambda: encoder.init_with_output(jax.random.key(0), blank, False))
+
+
+def _blank(size: int) -> np.ndarray:
+    return np.zeros((1, size, size, 3), np.float32)

@@ -1,4 +1,7 @@
-"""Basic layers, in the forms that XLA runs fastest on a CPU at no cost to accelerators."""
+"""Basic layers, in the forms that XLA runs fastest on a CPU at no cost to accelerators.
+
+Weights and statistics are float32. A layer computes in the type of its input.
+"""
 
 import functools
 import itertools
@@ -15,6 +18,11 @@ LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
 gelu = functools.partial(nn.gelu, approximate=False)
 
 
+def layer_norm(x: jax.Array, name: str) -> jax.Array:
+    """A `LayerNorm` of that name in the calling module."""
+    return LayerNorm(dtype=x.dtype, name=name)(x)
+
+
 def uniform(bound: float) -> Initializer:
     """Draws from −bound to bound."""
     return functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
@@ -22,7 +30,8 @@ def uniform(bound: float) -> Initializer:
 
 def times(x: jax.Array, matrix: jax.Array | np.ndarray) -> jax.Array:
     """`x @ matrix` on one leading axis; with more, the gradient misses the fast matrix product."""
-    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
+    rows = x.reshape(-1, x.shape[-1])
+    return (rows @ matrix.astype(x.dtype)).reshape(*x.shape[:-1], matrix.shape[1])
 
 
 class Linear(nn.Module):
@@ -40,7 +49,7 @@ class Linear(nn.Module):
             x, self.param("kernel", self.kernel_init or default, (x.shape[-1], self.features))
         )
         if self.use_bias:
-            x += self.param("bias", self.bias_init or default, (self.features,))
+            x += self.param("bias", self.bias_init or default, (self.features,)).astype(x.dtype)
         return x
 
 
@@ -59,7 +68,7 @@ class Conv(nn.Module):
             return times(_every(self.stride, x), kernel[0, 0])
         return lax.conv_general_dilated(
             x,
-            kernel,
+            kernel.astype(x.dtype),
             window_strides=(self.stride, self.stride),
             padding=[(self.size // 2, self.size // 2)] * 2,
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
@@ -78,14 +87,15 @@ class BatchNorm(nn.Module):
         running_variance = self.variable("batch_stats", "var", jnp.ones, channels)
         mean, variance = running_mean.value, running_variance.value
         if self.train:
-            rows = x.reshape(-1, *channels)
+            rows = x.reshape(-1, *channels).astype(jnp.float32)
             mean = rows.mean(axis=0)
             variance = jnp.maximum(jnp.square(rows).mean(axis=0) - jnp.square(mean), 0)
             unbiased = variance * (len(rows) / max(len(rows) - 1, 1))
             running_mean.value += 0.1 * (mean - running_mean.value)
             running_variance.value += 0.1 * (unbiased - running_variance.value)
         gain = self.param("scale", nn.initializers.ones, channels) * lax.rsqrt(variance + 1e-5)
-        return x * gain + (self.param("bias", nn.initializers.zeros, channels) - mean * gain)
+        offset = self.param("bias", nn.initializers.zeros, channels) - mean * gain
+        return (x * gain + offset).astype(x.dtype)
 
 
 def max_pool(x: jax.Array) -> jax.Array:

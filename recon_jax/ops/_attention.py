@@ -1,28 +1,46 @@
-"""Softmax attention whose memory on a CPU is linear in the tokens."""
+"""Softmax attention. Without a bias, its memory on a CPU is linear in the tokens."""
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
+
+from recon_jax.ops._short_attention import attention_by_example, whole_attention
 
 _SHORT = 128  # up to this many queries, the whole score matrix is the faster way
 _MAX_BLOCK = 512
 
 
-def attention(queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:
-    """softmax(QKᵀ / √D) V for each head.
+def attention(
+    queries: jax.Array, keys: jax.Array, values: jax.Array, *, bias: ArrayLike | None = None
+) -> jax.Array:
+    """softmax(QKᵀ / √D + bias) V for each head.
 
     Args:
-        queries: (B, N, H, D).
-        keys: (B, M, H, D).
-        values: (B, M, H, D).
+        queries: (..., N, H, D).
+        keys: (..., M, H, D).
+        values: (..., M, H, D).
+        bias: Broadcasts to (..., H, N, M).
 
     Returns:
-        (B, N, H, D).
+        (..., N, H, D).
     """
+    if bias is not None or queries.ndim != 4:
+        return _biased(queries, keys, values, jnp.asarray(0 if bias is None else bias, "float32"))
     if queries.shape[1] <= _SHORT:
         return jax.nn.dot_product_attention(queries, keys, values)
     return lax.platform_dependent(
         queries, keys, values, cpu=blockwise_attention, default=jax.nn.dot_product_attention
+    )
+
+
+def _biased(queries: jax.Array, keys: jax.Array, values: jax.Array, bias: jax.Array) -> jax.Array:
+    if queries.ndim < 5 or bias.ndim == queries.ndim:
+        return whole_attention(queries, keys, values, bias)
+    _, *windows, length, heads, _ = queries.shape
+    bias = jnp.broadcast_to(bias, (*windows, heads, length, keys.shape[-3]))
+    return lax.platform_dependent(
+        queries, keys, values, bias, cpu=attention_by_example, default=whole_attention
     )
 
 

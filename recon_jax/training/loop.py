@@ -97,7 +97,7 @@ class StageLoop:
         if self._stage.source != "pictures":
             return {}, False
         where, weights = f"{self._stage.name} step {number}", self._folder.weights
-        if not self._validator.pictures:
+        if not self._validator.examples:
             keep_if_best(weights, state.variables, None, where)
             return {}, False
         candidates = {"validation": (state.variables, where)}

@@ -10,7 +10,7 @@ from recon_jax.data.front_end import FrontEnd
 from recon_jax.data.pictures import CachedTokens, DecodedPictures, PictureSource
 from recon_jax.data.pools import Pools, choose_pools
 from recon_jax.data.procedural import open_dataset
-from recon_jax.methods import build_method
+from recon_jax.methods import build_method, method_class
 from recon_jax.methods.base import FitStage, Method, RunSettings, Variables
 from recon_jax.training.devices import describe_devices
 from recon_jax.training.loop import StageLoop
@@ -35,15 +35,15 @@ def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
     folder = RunFolder(workdir)
     config = settings.model_dump(mode="json")
     folder.check_fits(config)
-    dataset = open_dataset(data, settings.data.procedural_objects)
+    dataset = open_dataset(data, settings.data)
     folder.check_fits(config, dataset.fingerprint)
-    pools = choose_pools(dataset, settings.data.labelled_fraction, settings.data.label_seed)
+    truth = method_class(settings.method).truth
+    pools = choose_pools(dataset, settings.data.labelled_fraction, settings.data.label_seed, truth)
+    dataset.check_views(settings.data.views)
     dataset.check_readable()
     method = build_method(settings, pools.categories)
-    if folder.encoder.exists():
-        encoder = load_variables(folder.encoder)
-    else:
-        encoder = settings.encoder.starting_variables(settings.pictures.size, settings.seed)
+    is_started = folder.encoder.exists()
+    encoder = load_variables(folder.encoder) if is_started else method.starting_encoder()
 
     place = str(dataset.folder) if data else None
     with folder.claimed(Description(config, list(pools.categories), place, dataset.fingerprint)):
@@ -56,7 +56,7 @@ def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
 
 
 def _introduce(data: Path | None, dataset: Dataset, pools: Pools, workdir: Path) -> None:
-    validation = len(dataset.rows_with_points("validation"))
+    validation = len(dataset.rows_with(pools.truth, "validation"))
     print(
         f"Data:    {data or 'procedural furniture'} (choose with --data): "
         f"{len(pools.labelled):,} labelled objects in {len(pools.categories)} categories, "
@@ -78,16 +78,12 @@ def _run_stages(
         print("This run is already finished")
         return
     front_end = FrontEnd(settings.encoder, encoder)
-    pictures: PictureSource = DecodedPictures(dataset, settings.pictures)
+    pictures: PictureSource = DecodedPictures(dataset, settings.pictures, settings.data)
     if settings.encoder.frozen:
         pictures = CachedTokens(
-            dataset,
-            settings.pictures,
-            front_end,
-            settings.encoder.name,
-            settings.data.cached_pictures,
+            dataset, settings.pictures, front_end, settings.encoder.name, settings.data
         )
-    feed = Feed(dataset, pools, pictures, settings.data.truth_points)
+    feed = Feed(dataset, pools, pictures, settings.data)
     validator = Validator(method, dataset, front_end)
 
     done = {"encoder": encoder}

@@ -13,6 +13,7 @@ from flax import traverse_util
 
 from data_prep.errors import UserError
 from data_prep.files import STAGING_PREFIX, read_versioned_json, staged, write_json
+from recon_jax.methods import checked_settings
 from recon_jax.methods.base import Variables
 
 FORMAT_VERSION = 1
@@ -81,7 +82,10 @@ class RunFolder:
                 )
             return
         found = self.description()
-        there, here = (traverse_util.flatten_dict(c, sep=".") for c in (found.config, config))
+        stored = found.config
+        if stored["method"] == config["method"]:  # settings newer than the run take their defaults
+            stored = checked_settings(stored).model_dump(mode="json")
+        there, here = (traverse_util.flatten_dict(c, sep=".") for c in (stored, config))
         for name in there | here:
             if (old := there.get(name, _ABSENT)) != (new := here.get(name, _ABSENT)):
                 raise UserError(

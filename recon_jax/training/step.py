@@ -96,6 +96,9 @@ class Stepper:
 def learning_rate(recipe: Recipe, objects: int) -> Callable[[Any], Any]:
     """The rate as a function of the step."""
     peak, floor = recipe.learning_rate, min(recipe.final_learning_rate, recipe.learning_rate)
+    if recipe.drop_epochs:
+        drops = {epoch * recipe.epoch_steps(objects): 0.1 for epoch in recipe.drop_epochs}
+        return optax.piecewise_constant_schedule(peak, drops)
     if recipe.halving_epochs:
         period = recipe.halving_epochs * recipe.epoch_steps(objects)
         return optax.exponential_decay(peak, period, 0.5, staircase=True, end_value=floor)

@@ -6,9 +6,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from data_prep.schema import Truth
 from recon_jax.compiling import fast_jit
 from recon_jax.data.chunks import padded_chunks
-from recon_jax.data.dataset import Dataset
+from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.methods.base import Method, Variables
 from recon_jax.metrics import PROTOCOL
@@ -19,33 +20,46 @@ _CHUNK = 16
 
 
 class Validator:
-    """Holds up to `config.data.validation_pictures` pictures, the same number of each object."""
+    """Holds up to `config.data.validation_pictures` pictures, the same number of each object.
+
+    Attributes:
+        examples: How many there are, each with as many views as a training example.
+    """
 
     def __init__(self, method: Method, dataset: Dataset, front_end: FrontEnd) -> None:
-        settings, rows = method.settings, dataset.rows_with_points("validation")
-        most = settings.data.validation_pictures
+        settings, rows = method.settings, dataset.rows_with(method.truth, "validation")
+        views = settings.data.views
+        most = max(1, settings.data.validation_pictures // views)
         rows = rows[:: math.ceil(len(rows) / most) or 1]
-        views = [(row, view) for row in rows for view in range(min(row.views, most // len(rows)))]
-        self.pictures = len(views)
+        examples = [
+            (row, slice(number * views, (number + 1) * views))
+            for row in rows
+            for number in range(min(row.views // views, most // len(rows)))
+        ]
+        self.examples, self._truth = len(examples), method.truth
         self._placement, self._score = place(_CHUNK), fast_jit(method.validation_loss)
         # Tokens are small and slow to make; standardised pictures are large and quick.
         self._front_end, self._keeps_tokens = front_end, settings.encoder.frozen
         self._chunks = []
-        for chunk, count in padded_chunks(views, _CHUNK):
-            encoded = [dataset.record(row).views[view] for row, view in chunk]
-            pixels = np.stack([[settings.pictures.pixels(view)] for view in encoded])
-            points = np.stack([dataset.points(row)[: PROTOCOL.points] for row, _ in chunk])
+        for chunk, count in padded_chunks(examples, _CHUNK):
+            encoded = [dataset.record(row).views[span] for row, span in chunk]
+            pixels = np.stack([list(map(settings.pictures.pixels, each)) for each in encoded])
+            truths = np.stack([_scored_truth(dataset, method.truth, row) for row, _ in chunk])
             kept = front_end(pixels) if self._keeps_tokens else pixels
-            self._chunks.append((kept, points, count))
+            self._chunks.append((kept, truths, count))
 
     def __call__(self, variables: Variables) -> float:
         variables, total = jax.device_put(variables, self._placement.state), 0.0
-        for kept, points, count in self._chunks:
+        for kept, truths, count in self._chunks:
             pictures = kept if self._keeps_tokens else self._front_end(np.asarray(kept))
-            batch = {"pictures": pictures, "points": points}
+            batch = {"pictures": pictures, self._truth: truths}
             scores = self._score(variables, jax.device_put(batch, self._placement.batch))
             total += float(np.asarray(scores)[:count].sum())
-        return total / self.pictures
+        return total / self.examples
+
+
+def _scored_truth(dataset: Dataset, truth: Truth, row: Row) -> np.ndarray:
+    return dataset.truth(truth, row)[: PROTOCOL.points if truth == "points" else None]
 
 
 def keep_if_best(path: Path, variables: Variables, score: float | None, origin: str) -> bool:

@@ -106,11 +106,8 @@ class SSMP(Method):
 
     def new_network(self, done: Results) -> Variables:
         """Random weights around the encoder's starting ones and the fitted priors."""
-        s = self.settings
-        example = np.zeros((1, s.pictures.size, s.pictures.size, 3), np.float32)
-        encoder = done["encoder"]
-        encode = functools.partial(s.encoder.module().apply, encoder, example, False)
-        tokens = np.zeros((1, *jax.eval_shape(encode).shape), np.float32)
+        s, encoder = self.settings, done["encoder"]
+        tokens = np.zeros((1, 1, *s.encoder.token_shape(s.pictures.size)), np.float32)
         variables = initialise(
             self.network.clone(encoder=None), s.seed, tokens, priors=done["priors"]
         )
@@ -156,8 +153,8 @@ class SSMP(Method):
         points = self._decode(student, code, target.category, target.sheet)
         return _chamfer_loss(points, target.points)
 
-    def predict(self, variables: Variables, pictures: jax.Array, category: jax.Array) -> Prediction:
-        code, logits = self._encode(variables, pictures)
+    def predict(self, variables: Variables, merged: jax.Array, category: jax.Array) -> Prediction:
+        code, logits = self._encode(variables, merged)
         category = jnp.where(category == UNKNOWN_CATEGORY, logits.argmax(axis=1), category)
         each_sheet = (x.repeat(self._sheets, axis=0) for x in (code, category))
         points = self._decode(variables, *each_sheet, jnp.tile(jnp.arange(self._sheets), len(code)))
@@ -166,6 +163,7 @@ class SSMP(Method):
     def validation_loss(self, variables: Variables, batch: Batch) -> jax.Array:
         unknown = jnp.full(len(batch["points"]), UNKNOWN_CATEGORY)
         points = self.predict(variables, batch["pictures"], unknown).points
+        assert points is not None
         return 100 * ops.chamfer_distance(points, batch["points"])
 
     def baselines(self, variables: Variables, category: int) -> dict[str, np.ndarray]:

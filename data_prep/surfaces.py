@@ -1,0 +1,39 @@
+"""The surfaces of voxel grids, and points drawn from triangles."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# Just off ½, where two cells that meet along an edge would leave the surface's course undecided.
+_CELL_WALL = 0.499
+
+
+class Surface(NamedTuple):
+    """(N, 3) vertices and (F, 3) faces, anticlockwise seen from outside."""
+
+    vertices: np.ndarray
+    faces: np.ndarray
+
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        return sample_triangles(self.vertices[self.faces], count, np.random.default_rng(seed))
+
+
+def grid_surface(grid: np.ndarray, level: float = _CELL_WALL) -> Surface:
+    """The closed surface of a bool grid that is not empty. Cell i spans i to i + 1.
+
+    At `level` 0 it passes through the centres of the empty neighbours instead of the cells' walls.
+    """
+    from skimage.measure import marching_cubes
+
+    padded = np.pad(grid, 1).astype(np.float32)
+    vertices, faces, _, _ = marching_cubes(padded, level, gradient_direction="ascent")
+    return Surface(vertices - 0.5, faces)
+
+
+def sample_triangles(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """(count, 3) independent points on (F, 3, 3) triangles, uniform by area."""
+    sides = triangles[:, 1:] - triangles[:, :1]
+    areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1).astype(np.float64)
+    faces = rng.choice(len(areas), size=count, p=areas / areas.sum())
+    weights = rng.dirichlet(np.ones(3), size=count)
+    return np.einsum("nc,ncd->nd", weights, triangles[faces]).astype(np.float32)

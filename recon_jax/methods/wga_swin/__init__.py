@@ -1,0 +1,1 @@
+"""WGA-SWIN: a voxel grid from any number of views."""
