@@ -37,10 +37,11 @@ def median_seconds(
     return {name: median(values) for name, values in times.items()}
 
 
-def against_ours(seconds: Mapping[str, float]) -> list[str]:
+def against_ours(seconds: Mapping[str, float], digits: int = 1) -> list[str]:
     """Each time in milliseconds, with how many times that of "ours" a peer's is."""
     return [
-        f"{1000 * value:,.1f} ms" + ("" if name == "ours" else f" ({value / seconds['ours']:.1f}×)")
+        f"{1000 * value:,.{digits}f} ms"
+        + ("" if name == "ours" else f" ({value / seconds['ours']:.1f}×)")
         for name, value in seconds.items()
     ]
 

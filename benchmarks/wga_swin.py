@@ -58,12 +58,12 @@ def ours(work: Work, weights: Path, precision: str) -> Callable[[], Any]:
 
     from recon_jax.data.augment import PixelAugmenter
     from recon_jax.data.front_end import FrontEnd
-    from recon_jax.inference.model import Predictor
+    from recon_jax.inference.predictor import Predictor
     from recon_jax.training.devices import place
     from recon_jax.training.step import Stepper
 
     method, inputs = paper_method(**{"model.precision": precision}), work.inputs()
-    variables = jax.device_put(pickle.loads(weights.read_bytes()))
+    variables = pickle.loads(weights.read_bytes())
     if not work.batch:
         predictor = Predictor(method, variables, FrontEnd(method.settings.encoder, {}))
         return lambda: next(predictor(inputs["pictures"], np.zeros(1, int), [work.views])).voxels

@@ -50,23 +50,28 @@ def _laptop(preset: str) -> dict:
             merger_heads=4,
             merger_neighbours=4,
             linear_std=None,
+            cross_entropy_weight=1.0,
+            threshold=0.2,
         ),
         decoder=dict(widths=(64, 16, 4, 1), heads=(2, 1, 1, 1), depths=(1, 1, 1, 0), expansion=2),
         train=dict(
             steps=3000,
             batch_size=16,
-            learning_rate=2e-3,
-            final_learning_rate=2e-5,
+            learning_rate=7e-4,
+            final_learning_rate=1e-5,
+            optimiser="adamw",
             weight_decay=0.01,
             checkpoints=6,
         ),
     )
     if preset == "default":
-        config["data"] |= dict(procedural_objects=800, procedural_views=24, views=3)
+        config["data"] |= dict(
+            procedural_objects=800, procedural_views=24, views=3, augmentation="background"
+        )
         config["pictures"] |= dict(size=64)
-        config["encoder"] = dict(name="tiny_resnet", weights="", frozen=False)
-        config["model"] |= dict(token_dropout=0.0)
-        config["train"] |= dict(steps=600, checkpoints=3)
+        config["encoder"] = dict(name="swin_nano", weights="", frozen=False)
+        config["model"] |= dict(token_dropout=0.0, threshold=0.3)
+        config["train"] |= dict(steps=900, checkpoints=3, optimiser="muon", learning_rate=2e-3)
     return config
 
 
@@ -94,6 +99,7 @@ def _paper(preset: str) -> dict:
             batch_size=16,
             learning_rate=1e-4,
             final_learning_rate=1e-6,
+            optimiser="adamw",
             drop_epochs=(70, 100),
             weight_decay=0.01,
             checkpoints=150,

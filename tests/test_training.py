@@ -14,8 +14,9 @@ import recon_jax
 from recon_jax.config import load_config
 from recon_jax.methods.base import Loss, TrainStage
 from recon_jax.training import teacher
+from recon_jax.training.optimiser import learning_rate
 from recon_jax.training.run_folder import RunFolder, load_metadata, load_variables
-from recon_jax.training.step import Stepper, learning_rate
+from recon_jax.training.step import Stepper
 from recon_jax.training.validation import keep_if_best
 
 PAPER = load_config("configs/ssmp.py:shapenet")

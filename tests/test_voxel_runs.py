@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 import trimesh
@@ -13,8 +14,8 @@ from support import assert_trees_equal, run_program, start_program, voxel_words
 import recon_jax
 from data_prep.errors import UserError
 from recon_jax.data.dataset import Dataset
-from recon_jax.data.front_end import FrontEnd
 from recon_jax.main import main
+from recon_jax.methods.wga_swin.method import WGASwin
 from recon_jax.training.run_folder import load_metadata, load_variables, save_variables
 
 
@@ -74,11 +75,17 @@ def test_the_command_line_writes_a_closed_mesh(run, model, files, tmp_path, caps
 def test_evaluation_scores_what_prediction_gives_and_encodes_each_view_once(
     run, model, records, tmp_path, capsys, monkeypatch
 ):
-    copy, encoded, encode = shutil.copytree(run, tmp_path / "run"), [], FrontEnd.__call__
+    copy, encoded, encode = shutil.copytree(run, tmp_path / "run"), [], WGASwin.encode_views
+
+    def counting(method, variables, pictures):
+        jax.debug.callback(lambda x: encoded.append(x.shape[:2]), pictures)
+        return encode(method, variables, pictures)
+
     with monkeypatch.context() as patch:
-        patch.setattr(FrontEnd, "__call__", lambda f, x: encoded.append(x) or encode(f, x))
+        patch.setattr(WGASwin, "encode_views", counting)
         assert main(["evaluate", str(copy), "--views=1,3"]) == 0
-    assert [pixels.shape[:2] for pixels in encoded] == [(5, 3), (5, 3)]
+    jax.effects_barrier()
+    assert encoded == [(5, 3), (5, 3)]  # 8 objects, padded to two chunks
     report, printed = json.loads((copy / "eval" / "test.json").read_text()), capsys.readouterr().out
     rows = {line.split()[0]: line.split()[1:] for line in printed.splitlines()[:-7] if line}
     assert report["protocol"]["threshold"] == model.settings.model.threshold

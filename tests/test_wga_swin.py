@@ -13,7 +13,7 @@ from recon_jax.methods import build_method
 from recon_jax.methods.wga_swin.grouping import GroupingBlock
 from recon_jax.methods.wga_swin.mean_shapes import mean_shapes
 from recon_jax.methods.wga_swin.merger import MergerBlock, cluster
-from recon_jax.training.step import learning_rate
+from recon_jax.training.optimiser import learning_rate
 
 
 def method_of(preset="default", changes=TINY_VOXELS):

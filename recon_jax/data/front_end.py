@@ -21,7 +21,7 @@ class FrontEnd:
         self._encoder = encoder.module() if encoder.frozen else None
         self.variables = jax.device_put(variables) if encoder.frozen else {}
         self._plain = jax.jit(augment.plain)
-        self._encode = fast_jit(self._apply)
+        self._encode = fast_jit(self.apply)
 
     def __call__(self, pixels: np.ndarray) -> jax.Array:
         """(..., S, S, 4) uint8 to (..., S, S, 3) pictures or (..., T, C) tokens."""
@@ -31,8 +31,10 @@ class FrontEnd:
         """The same from (..., S, S, 3) standardised pictures."""
         return self._encode(self.variables, pictures) if self._encoder else pictures
 
-    def _apply(self, variables: dict[str, Any], pictures: jax.Array) -> jax.Array:
-        assert self._encoder is not None
+    def apply(self, variables: dict[str, Any], pictures: jax.Array) -> jax.Array:
+        """`encode` as a pure function of `variables`, for use inside another jit."""
+        if self._encoder is None:
+            return pictures
         flat = pictures.reshape(-1, *pictures.shape[-3:])
         tokens: Any = self._encoder.apply(variables, flat, False)
         return tokens.reshape(*pictures.shape[:-3], *tokens.shape[1:])

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -50,11 +49,10 @@ def evaluate(
     rows = _checked_rows(model.method, dataset, split, views)
     shown, scores = preview_rows(rows), []
     columns: dict[Row, Column] = {}
-    variables = jax.device_get(model.variables)
     for row, pixels, shapes in _predictions(model, dataset, rows, views, true_category):
         # A baseline is told the true category, which can only help it.
         category = row.category if row.category in model.categories else shapes[0].category
-        baselines = model.method.baselines(variables, model.category_number(category))
+        baselines = model.method.baselines(model.variables, model.category_number(category))
         judged = judge(dataset.record(row), shapes, baselines)
         scores.append([{"id": row.id, "category": row.category} | each for each in judged])
         if row in shown:

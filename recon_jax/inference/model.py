@@ -6,47 +6,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from data_prep.errors import UserError
 from data_prep.images import PictureLike, frame, has_outline, load_picture, picture_name
 from data_prep.schema import category_name
-from recon_jax.compiling import fast_jit
 from recon_jax.data.front_end import FrontEnd
+from recon_jax.inference.predictor import Predictor
 from recon_jax.inference.shape import Shape
 from recon_jax.methods import build_method, checked_settings
-from recon_jax.methods.base import UNKNOWN_CATEGORY, Method, Prediction, Variables
+from recon_jax.methods.base import UNKNOWN_CATEGORY, Prediction
 from recon_jax.training.run_folder import RunFolder, load_variables
-
-
-class Predictor:
-    """A method's prediction in three compiled parts, so that view counts share the outer two."""
-
-    def __init__(self, method: Method, variables: Variables, front_end: FrontEnd) -> None:
-        self._variables, self._front_end = variables, front_end
-        self._encode, self._predict = fast_jit(method.encode_views), fast_jit(method.predict)
-
-        def merge(variables: Variables, views: jax.Array, chosen: jax.Array) -> jax.Array:
-            return method.merge_views(variables, jax.vmap(lambda v, i: v[i])(views, chosen))
-
-        self._merge = fast_jit(merge)
-
-    def __call__(
-        self, pixels: np.ndarray, categories: np.ndarray, counts: Sequence[int]
-    ) -> Iterator[Prediction]:
-        """For each count, predicts from that many of the first (B, V, S, S, 4) framed views.
-
-        Each view is encoded once. The views are taken in the order of their content, so that the
-        order given cannot matter, even to rounding.
-        """
-        orders = np.array([_by_content(views) for views in pixels])
-        ordered = np.stack([views[order] for views, order in zip(pixels, orders, strict=True)])
-        encoded = self._encode(self._variables, self._front_end(ordered))
-        for count in counts:
-            chosen = np.nonzero(orders < count)[1].reshape(len(pixels), count)
-            merged = self._merge(self._variables, encoded, chosen)
-            yield jax.device_get(self._predict(self._variables, merged, categories))
 
 
 class Model:
@@ -63,7 +33,7 @@ class Model:
         self.settings = checked_settings(self.description.config)
         self.categories = tuple(self.description.categories)
         self.method = build_method(self.settings, self.categories)
-        self.variables = jax.device_put(load_variables(folder.weights))
+        self.variables = load_variables(folder.weights)
         encoder = self.settings.encoder
         front_end = FrontEnd(encoder, load_variables(folder.encoder) if encoder.frozen else {})
         self._predictor = Predictor(self.method, self.variables, front_end)
@@ -125,10 +95,6 @@ class Model:
             return Shape.from_voxels(np.array(found.voxels[index]), category)
         assert found.points is not None
         return Shape(np.array(found.points[index]), category)
-
-
-def _by_content(views: np.ndarray) -> list[int]:
-    return sorted(range(len(views)), key=lambda view: views[view].tobytes())
 
 
 def load(run: str | os.PathLike[str]) -> Model:

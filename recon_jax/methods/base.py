@@ -123,6 +123,10 @@ class Method(abc.ABC):
         s = self.settings
         return s.encoder.starting_variables(s.pictures.size, s.seed)
 
+    def for_prediction(self, variables: Variables) -> Variables:
+        """The variables after any work that every prediction would otherwise repeat."""
+        return variables
+
     def encode_views(self, variables: Variables, pictures: jax.Array) -> jax.Array:
         """The work on each view alone, to (B, V, ...), which evaluation does once."""
         return pictures

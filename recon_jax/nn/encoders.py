@@ -19,6 +19,7 @@ _BUILT_IN = {
     "resnet18": "recon_jax.nn.resnet:ResNet18",
     "resnet50": "recon_jax.nn.resnet:ResNet50",
     "dinov2_small": "recon_jax.nn.dinov2:DinoV2Small",
+    "swin_nano": "recon_jax.nn.swin:SwinNano",
     "swin_tiny": "recon_jax.nn.swin:SwinTiny",
     "swin_base": "recon_jax.nn.swin:SwinBase",
     "swin_base_6": "recon_jax.nn.swin:SwinBase6",

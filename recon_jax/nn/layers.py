@@ -13,9 +13,14 @@ import numpy as np
 from jax import lax
 from jax.nn.initializers import Initializer
 
-# PyTorch's defaults, which the papers and the published weights assume.
+# PyTorch's default, which the papers and the published weights assume.
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
-gelu = functools.partial(nn.gelu, approximate=False)
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The exact GELU. JAX's own goes through erfc, which takes half as long again."""
+    wide = x.astype(jnp.float32)
+    return (wide * (0.5 + 0.5 * lax.erf(wide * 2**-0.5))).astype(x.dtype)
 
 
 def layer_norm(x: jax.Array, name: str) -> jax.Array:

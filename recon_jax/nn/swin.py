@@ -148,6 +148,15 @@ class SwinBase16(SwinBase6):
     depths: tuple[int, ...] = (2, 2, 12)
 
 
+class SwinNano(Swin):
+    """128 channels: small enough to train from nothing on a laptop."""
+
+    width: int = 32
+    depths: tuple[int, ...] = (1, 1, 1)
+    window: int = 4
+    cut: bool = True
+
+
 class _Patches(nn.Module):
     features: int
 

@@ -1,6 +1,5 @@
 """The training state, and the pure function that advances it."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +10,10 @@ from data_prep.files import stable_integer
 from recon_jax.compiling import fast_jit, release_compiler_memory
 from recon_jax.data.augment import Augmenter
 from recon_jax.methods.base import Batch, Loss, TrainStage, Variables
-from recon_jax.methods.recipe import Recipe, TeacherRecipe
+from recon_jax.methods.recipe import TeacherRecipe
 from recon_jax.training import teacher
 from recon_jax.training.devices import Placement
+from recon_jax.training.optimiser import learning_rate, optimiser
 
 
 class State(NamedTuple):
@@ -34,7 +34,7 @@ class Stepper:
         self.seed = stable_integer(seed, stage.name) % 2**31
         self._stage, self._augmenter = stage, augmenter
         self._rate = learning_rate(stage.recipe, objects)
-        self._optimiser = optax.adamw(self._rate, weight_decay=stage.recipe.weight_decay)
+        self._optimiser = optimiser(stage.recipe, self._rate)
 
     def start(self, variables: Variables) -> State:
         guide = jax.tree.map(jnp.copy, variables) if self._stage.guidance else None
@@ -63,7 +63,7 @@ class Stepper:
 
         params = state.variables["params"]
         gradients, loss = jax.grad(objective, has_aux=True)(params)
-        changes, optimiser = self._optimiser.update(gradients, state.optimiser, params)
+        changes, moments = self._optimiser.update(gradients, state.optimiser, params)
         variables = (
             state.variables | loss.updates | {"params": optax.apply_updates(params, changes)}
         )
@@ -77,7 +77,7 @@ class Stepper:
             "gradient_norm": optax.tree.norm(gradients),
             "learning_rate": self._rate(state.step),
         }
-        return State(state.step + 1, variables, optimiser, guide), metrics
+        return State(state.step + 1, variables, moments, guide), metrics
 
     def _loss(
         self, variables: Variables, guide: Variables | None, batch: Batch, key: jax.Array
@@ -91,16 +91,3 @@ class Stepper:
             return supervised
         pictures = self._augmenter.unlabelled(unlabelled_key, batch["unlabelled"])
         return teacher.guided_loss(stage, supervised, variables, guide, *pictures, guided_key)
-
-
-def learning_rate(recipe: Recipe, objects: int) -> Callable[[Any], Any]:
-    """The rate as a function of the step."""
-    peak, floor = recipe.learning_rate, min(recipe.final_learning_rate, recipe.learning_rate)
-    if recipe.drop_epochs:
-        drops = {epoch * recipe.epoch_steps(objects): 0.1 for epoch in recipe.drop_epochs}
-        return optax.piecewise_constant_schedule(peak, drops)
-    if recipe.halving_epochs:
-        period = recipe.halving_epochs * recipe.epoch_steps(objects)
-        return optax.exponential_decay(peak, period, 0.5, staircase=True, end_value=floor)
-    steps = recipe.total_steps(objects)
-    return optax.warmup_cosine_decay_schedule(peak / 10, peak, steps // 20, steps, floor)

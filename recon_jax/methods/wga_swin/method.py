@@ -117,6 +117,16 @@ class WGASwin(Method):
             total += weight * optax.sigmoid_binary_cross_entropy(logits, truth).mean()
         return Loss(total, metrics, dict(updates))
 
+    def for_prediction(self, variables: Variables) -> Variables:
+        """The large kernels already in the type that they are multiplied in."""
+
+        def converted(path: tuple[str, ...], value: Any) -> Any:
+            is_own = path[0] != "encoder" or isinstance(self._encoder, Swin)
+            is_kernel = path[-1] in ("kernel", "taps") and path[-2] != "logits"
+            return value.astype(self.network.dtype, copy=False) if is_own and is_kernel else value
+
+        return variables | {"params": traverse_util.path_aware_map(converted, variables["params"])}
+
     def encode_views(self, variables: Variables, pictures: jax.Array) -> Any:
         return self.network.apply(variables, pictures, method="encode_views")
 
