@@ -53,6 +53,17 @@ def write_weights(path: Path) -> Callable[[], None]:
     return lambda: None
 
 
+def read_late(advance: Callable[[], Any], on_gpu: bool) -> Callable[[], float]:
+    """On a GPU, queues a step before reading the last one's loss, as the training loop does."""
+    pending = [advance()] if on_gpu else []
+
+    def step() -> float:
+        pending.append(advance())
+        return float(pending.pop(0))
+
+    return step
+
+
 def ours(work: Work, weights: Path, precision: str) -> Callable[[], Any]:
     import jax
 
@@ -72,23 +83,28 @@ def ours(work: Work, weights: Path, precision: str) -> Callable[[], Any]:
     state = stepper.placed_start(variables, placement)
     step = stepper.compiled(state, inputs, placement)
 
-    def advance() -> float:
+    def advance() -> jax.Array:
         nonlocal state
         state, metrics = step(state, jax.device_put(inputs, placement.batch))
-        return float(metrics["loss"])
+        return metrics["loss"]
 
-    return advance
+    return read_late(advance, jax.default_backend() == "gpu")
 
 
 def twin(work: Work, weights: Path, compiled: bool, device: str) -> Callable[[], Any]:
     import torch
 
+    from benchmarks.twins import Later
     from benchmarks.twins.wga_swin import Twin, dice_loss
 
     inputs = work.inputs()
     torch.backends.cudnn.benchmark = True
     model = Twin(pickle.loads(weights.read_bytes())).to(device).train(bool(work.batch))
     optimiser = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0.01, fused=True)
+
+    batch = {name: torch.from_numpy(x) for name, x in inputs.items()}
+    if device == "cuda":
+        batch = {name: x.pin_memory() for name, x in batch.items()}
 
     def forward(pictures: torch.Tensor, voxels: torch.Tensor | None = None) -> torch.Tensor:
         with torch.autocast(device, torch.bfloat16, enabled=compiled):
@@ -97,18 +113,18 @@ def twin(work: Work, weights: Path, compiled: bool, device: str) -> Callable[[],
 
     run = torch.compile(forward, mode="reduce-overhead") if compiled else forward
 
-    def advance() -> float:
+    def advance() -> Later:
         optimiser.zero_grad()
-        loss = run(**{name: torch.from_numpy(x).to(device) for name, x in inputs.items()})
+        loss = run(**{name: x.to(device, non_blocking=True) for name, x in batch.items()})
         loss.backward()
         optimiser.step()
-        return loss.item()
+        return Later(loss)
 
     @torch.no_grad()
     def predict() -> np.ndarray:
         return run(torch.from_numpy(inputs["pictures"]).to(device)).cpu().numpy()
 
-    return advance if work.batch else predict
+    return read_late(advance, device == "cuda") if work.batch else predict
 
 
 def report(work: Work, workers: dict[str, Worker]) -> None:

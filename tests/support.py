@@ -52,7 +52,7 @@ TINY_VOXELS = {
     "decoder.depths": (0, 0, 0, 0),
     "train.steps": 60,
     "train.batch_size": 4,
-    "train.learning_rate": 0.003,
+    "train.learning_rate": 0.02,
     "train.checkpoints": 3,
 }
 

@@ -73,14 +73,15 @@ def looped_clusters(tokens, count, neighbours):
     )
 
 
-def test_clusters_match_a_loop_whatever_the_order():
+@pytest.mark.parametrize(("size", "neighbours"), [(90, 15), (300, 4)])
+def test_clusters_match_a_loop_whatever_the_order(size, neighbours):
     clustered = jax.jit(cluster, static_argnums=(1, 2))
     for seed in range(10):
         rng = np.random.default_rng(seed)
-        tokens, order = rng.normal(size=(90, 8)).astype(np.float32), rng.permutation(90)
-        expected = looped_clusters(tokens, 30, 15)
-        np.testing.assert_array_equal(clustered(tokens, 30, 15), expected)
-        np.testing.assert_array_equal(clustered(tokens[order], 30, 15), expected[order])
+        tokens, order = rng.normal(size=(size, 8)).astype(np.float32), rng.permutation(size)
+        expected = looped_clusters(tokens, 30, neighbours)
+        np.testing.assert_array_equal(clustered(tokens, 30, neighbours), expected)
+        np.testing.assert_array_equal(clustered(tokens[order], 30, neighbours), expected[order])
 
 
 def test_equal_tokens_tie_by_index_and_leave_no_cluster_empty():

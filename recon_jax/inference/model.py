@@ -50,7 +50,8 @@ class Model:
         """
         is_several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         views: Any = images if is_several else [images]
-        if not 1 <= len(views) <= (most := self.method.most_views):
+        most = self.method.most_views
+        if not 1 <= len(views) <= most:
             raise UserError(f"got {len(views)} pictures; give from 1 to {most} of one object")
         name = None if category is None else category_name(category)
         if name is not None and not self.method.takes_category:

@@ -9,6 +9,7 @@ from recon_jax.nn.layers import Linear, layer_norm
 from recon_jax.nn.swin import feed_forward, multi_head
 
 _EPSILON = 1e-6
+_RUN = 16
 
 
 class MergerBlock(nn.Module):
@@ -49,9 +50,19 @@ def cluster(tokens: jax.Array, count: int, neighbours: int) -> jax.Array:
     lengths = products.diagonal()
     squared = jnp.maximum(lengths[:, None] + lengths - 2 * products, 0) / tokens.shape[1]
 
-    log_density = lax.top_k(-squared, min(neighbours, len(tokens)))[0].mean(axis=1)
+    log_density = _largest(-squared, min(neighbours, len(tokens))).mean(axis=1)
     own = log_density[:, None]
     is_denser = (log_density > own) | ((log_density == own) & (index < index[:, None]))
     separation = jnp.sqrt(jnp.where(is_denser, squared, squared.max()).min(axis=1))
     centres = lax.top_k(jnp.exp(log_density) * separation, count)[1]
     return jnp.where(centres[:, None] == index, -1, squared[centres]).argmin(axis=0)
+
+
+def _largest(rows: jax.Array, count: int) -> jax.Array:
+    """Each row's largest entries, which all lie in its `count` runs with the highest peaks."""
+    if rows.shape[1] > 4 * count * _RUN:
+        padded = jnp.pad(rows, ((0, 0), (0, -rows.shape[1] % _RUN)), constant_values=-jnp.inf)
+        runs = padded.reshape(len(rows), -1, _RUN)
+        best = lax.top_k(runs.max(axis=2), count)[1]
+        rows = jnp.take_along_axis(runs, best[..., None], axis=1).reshape(len(rows), -1)
+    return lax.top_k(rows, count)[0]
