@@ -1,7 +1,7 @@
 """WGA-SWIN's training step and prediction at the paper's size, beside its PyTorch twin.
 
 A step runs from pixels on the host through AdamW; a prediction, from them to a grid on the host.
-On a GPU the twin also runs under `torch.compile` in bfloat16, and ours also in float32.
+On a GPU ours computes in bfloat16, and the twin also runs under `torch.compile` in bfloat16.
 """
 
 import argparse
@@ -36,11 +36,11 @@ class Work(NamedTuple):
         return {"pictures": pixels, "voxels": rng.random((objects, 32, 32, 32)) < 0.2}
 
 
-def paper_method(**changes: Any) -> Any:
+def paper_method() -> Any:
     from recon_jax.config import load_config
     from recon_jax.methods import build_method
 
-    settings = load_config("configs/wga_swin.py:shapenet", {"encoder.weights": "", **changes})
+    settings = load_config("configs/wga_swin.py:shapenet", {"encoder.weights": ""})
     return build_method(settings, ("object",))
 
 
@@ -64,7 +64,7 @@ def read_late(advance: Callable[[], Any], on_gpu: bool) -> Callable[[], float]:
     return step
 
 
-def ours(work: Work, weights: Path, precision: str) -> Callable[[], Any]:
+def ours(work: Work, weights: Path) -> Callable[[], Any]:
     import jax
 
     from recon_jax.data.augment import PixelAugmenter
@@ -73,7 +73,7 @@ def ours(work: Work, weights: Path, precision: str) -> Callable[[], Any]:
     from recon_jax.training.devices import place
     from recon_jax.training.step import Stepper
 
-    method, inputs = paper_method(**{"model.precision": precision}), work.inputs()
+    method, inputs = paper_method(), work.inputs()
     variables = pickle.loads(weights.read_bytes())
     if not work.batch:
         predictor = Predictor(method, variables, FrontEnd(method.settings.encoder, {}))
@@ -133,7 +133,7 @@ def report(work: Work, workers: dict[str, Worker]) -> None:
     for name, each in found.items():
         agreement = 1 - np.abs(np.float64(each.first_result) - own.first_result).mean()
         assert agreement > (0.999 if work.batch else 0.97), (name, agreement)
-        ratio = "" if name.startswith("Ours") else f" ({each.seconds / own.seconds:.1f}×)"
+        ratio = "" if each is own else f" ({each.seconds / own.seconds:.1f}×)"
         cells.append(f"{1000 * each.seconds:,.1f} ms{ratio}, {each.gibibytes:.2f} GiB")
     print_row([work, *cells])
 
@@ -148,12 +148,9 @@ def main() -> None:
     works = [Work(3, batch) for batch in arguments.batches] + list(map(Work, arguments.views))
     os.environ.update(HUGE_PAGES | os.environ, XLA_PYTHON_CLIENT_PREALLOCATE="false")
     device = "cuda" if gpu_name() else "cpu"
-    sides: dict[str, tuple] = {"Ours": (ours, "auto"), "Twin": (twin, False, device)}
+    sides: dict[str, tuple] = {"Ours": (ours,), "Twin": (twin, False, device)}
     if gpu_name():
-        sides |= {
-            "Twin, compiled in bfloat16": (twin, True, device),
-            "Ours in float32": (ours, "float32"),
-        }
+        sides["Twin, compiled in bfloat16"] = twin, True, device
     with tempfile.TemporaryDirectory() as scratch:
         weights = Path(scratch, "weights")
         measure({"weights": Worker(write_weights, weights)}, rounds=1)

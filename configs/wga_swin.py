@@ -36,7 +36,7 @@ _PAPER_MODEL = dict(
 
 def _laptop(preset: str) -> dict:
     config: dict = dict(
-        data=dict(_DATA, views=4, fewer_views=0.4, validation_pictures=512, cached_pictures=8000),
+        data=dict(_DATA, views=4, fewer_views=0.4, validation_pictures=1024, cached_pictures=8000),
         pictures=dict(size=112, framing="object", crop_jitter=False),
         encoder=dict(name="dinov2_small", weights="facebook/dinov2-small", frozen=True),
         model=dict(
@@ -53,26 +53,30 @@ def _laptop(preset: str) -> dict:
             cross_entropy_weight=1.0,
             threshold=0.2,
         ),
-        decoder=dict(widths=(64, 16, 4, 1), heads=(2, 1, 1, 1), depths=(1, 1, 1, 0), expansion=2),
-        train=dict(
-            steps=3000,
-            batch_size=16,
-            learning_rate=7e-4,
-            final_learning_rate=1e-5,
-            optimiser="adamw",
-            weight_decay=0.01,
-            checkpoints=6,
-        ),
+        decoder=dict(widths=(128, 32, 8, 2), heads=(4, 2, 2, 1), depths=(1, 2, 1, 0), expansion=2),
+        train=_recipe(3000, "adamw", 7e-4, checkpoints=6),
     )
     if preset == "default":
-        config["data"] |= dict(
-            procedural_objects=800, procedural_views=24, views=3, augmentation="background"
-        )
+        config["data"] |= dict(views=3, augmentation="background", validation_pictures=512)
+        config["data"] |= dict(procedural_objects=800, procedural_views=24)
         config["pictures"] |= dict(size=64)
         config["encoder"] = dict(name="swin_nano", weights="", frozen=False)
         config["model"] |= dict(token_dropout=0.0, threshold=0.3)
-        config["train"] |= dict(steps=900, checkpoints=3, optimiser="muon", learning_rate=2e-3)
+        config["decoder"] |= dict(widths=(64, 16, 4, 1), heads=(2, 1, 1, 1), depths=(1, 1, 1, 0))
+        config["train"] = _recipe(850, "muon", 2e-3, checkpoints=3)
     return config
+
+
+def _recipe(steps: int | None, optimiser: str, learning_rate: float, checkpoints: int) -> dict:
+    return dict(
+        steps=steps,
+        batch_size=16,
+        optimiser=optimiser,
+        learning_rate=learning_rate,
+        final_learning_rate=learning_rate / 100,
+        weight_decay=0.01,
+        checkpoints=checkpoints,
+    )
 
 
 def _paper(preset: str) -> dict:
@@ -93,15 +97,6 @@ def _paper(preset: str) -> dict:
         decoder=dict(
             widths=(768, 96, 12, 3), heads=(12, 12, 12, 3), depths=(2, 2, 2, 2), expansion=4
         ),
-        train=dict(
-            steps=None,
-            epochs=150,
-            batch_size=16,
-            learning_rate=1e-4,
-            final_learning_rate=1e-6,
-            optimiser="adamw",
-            drop_epochs=(70, 100),
-            weight_decay=0.01,
-            checkpoints=150,
-        ),
+        train=_recipe(None, "adamw", 1e-4, checkpoints=150)
+        | dict(epochs=150, drop_epochs=(70, 100)),
     )

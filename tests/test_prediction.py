@@ -104,7 +104,7 @@ def test_evaluation_scores_what_prediction_gives(run, model, records, tmp_path, 
     assert first["baselines"]["unchanged prior"] == pytest.approx(
         100 * reference_chamfer(prior, records[0].points[:2048])
     )
-    assert Image.open(copy / "eval" / "test.png").height == 4 * 160
+    assert Image.open(copy / "eval" / "test.png").height == 5 * 160  # a row for each count
 
     assert main(["evaluate", str(copy), "--true-category"]) == 0
     (told,) = json.loads((copy / "eval" / "test.json").read_text())["results"]

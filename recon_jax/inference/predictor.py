@@ -13,7 +13,10 @@ from recon_jax.methods.base import Method, Prediction, Variables
 
 
 class Predictor:
-    """Compiles a prediction whole or, for several counts of views, in parts that they share."""
+    """Compiles a prediction in three parts, so that counts of views share the outer two.
+
+    On a GPU this is also faster than one part.
+    """
 
     def __init__(self, method: Method, variables: Variables, front_end: FrontEnd) -> None:
         def encode(weights: Any, pixels: jax.Array, orders: jax.Array) -> jax.Array:
@@ -26,22 +29,17 @@ class Predictor:
         def predict(weights: Any, merged: jax.Array, categories: jax.Array) -> Prediction:
             return method.predict(weights[0], merged, categories)
 
-        def whole(
-            weights: Any, pixels: jax.Array, orders: jax.Array, told: jax.Array
-        ) -> Prediction:
-            views = encode(weights, pixels, orders)
-            return predict(weights, method.merge_views(weights[0], views), told)
-
         # A flat list passes into a compiled function much faster than nested dictionaries.
         leaves, tree = jax.tree.flatten((method.for_prediction(variables), front_end.variables))
         leaves = jax.device_put(leaves)
 
         def with_weights(part: Callable[..., Any]) -> Callable[..., Any]:
-            compiled = fast_jit(lambda leaves, *inputs: part(tree.unflatten(leaves), *inputs))
+            compiled = fast_jit(
+                lambda leaves, *inputs: part(jax.tree.unflatten(tree, leaves), *inputs)
+            )
             return lambda *inputs: compiled(leaves, *inputs)
 
         self._encode, self._merge, self._predict = map(with_weights, (encode, merge, predict))
-        self._whole = with_weights(whole)
 
     def __call__(
         self, pixels: np.ndarray, categories: np.ndarray, counts: Sequence[int]
@@ -54,9 +52,6 @@ class Predictor:
         # NumPy compares opaque values byte by byte, and so sorts the views without copying them.
         flat = np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], -1)
         orders = flat.view(f"V{flat.shape[2]}")[..., 0].argsort(axis=1, kind="stable")
-        if list(counts) == [pixels.shape[1]]:
-            yield jax.device_get(self._whole(pixels, orders, categories))
-            return
         encoded = self._encode(pixels, orders)
         for count in counts:
             chosen = np.nonzero(orders < count)[1].reshape(len(pixels), count)

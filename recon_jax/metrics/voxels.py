@@ -24,7 +24,7 @@ VOXEL_PROTOCOL = VoxelProtocol()
 
 def iou(a: np.ndarray, b: np.ndarray) -> float:
     """Of two bool grids; 0 if either is empty."""
-    return np.count_nonzero(a & b) / max(np.count_nonzero(a | b), 1)
+    return int(np.count_nonzero(a & b)) / max(int(np.count_nonzero(a | b)), 1)
 
 
 class VoxelScorer:

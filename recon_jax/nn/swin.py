@@ -61,7 +61,8 @@ class SwinBlock(Block):
         if shift or spare:
             bias += shift_mask(side, len(axes), size, shift)[:, None]
         x = jnp.roll(jnp.pad(x, [(0, 0), *[(0, spare)] * len(axes), (0, 0)]), -shift, axes)
-        attended = multi_head(self.heads, *self.project(to_windows(x, size)), bias)
+        queries, keys, values = self.project(to_windows(x, size))
+        attended = multi_head(self.heads, queries, keys, values, bias)
         x = jnp.roll(from_windows(attended, x.shape[1:-1], size), shift, axes)
         return x[:, *[slice(side)] * len(axes)]
 

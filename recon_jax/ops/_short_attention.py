@@ -39,7 +39,9 @@ def _attend(
 def _forward(
     queries: jax.Array, keys: jax.Array, values: jax.Array, bias: jax.Array
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    outputs, log_totals = lax.map(lambda one: _attend(*one, bias=bias), (queries, keys, values))
+    outputs, log_totals = lax.map(
+        lambda one: _attend(one[0], one[1], one[2], bias), (queries, keys, values)
+    )
     return outputs, (bias, queries, keys, values, outputs, log_totals)
 
 

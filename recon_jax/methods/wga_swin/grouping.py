@@ -29,7 +29,7 @@ class GroupingBlock(Block):
     def mix(self, x: jax.Array) -> jax.Array:
         bands = _Bands(x.shape[2], math.isqrt(self.groups), self.grouping)
         queries, keys, values = self.project(x)
-        grouped = map(bands.group, (queries, keys, values))
+        grouped = bands.group(queries), bands.group(keys), bands.group(values)
         attended = multi_head(self.heads, *grouped, bands.mask(views=x.shape[1]))
         return bands.ungroup(attended) + self._signatures(values)
 

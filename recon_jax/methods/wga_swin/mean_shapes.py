@@ -17,13 +17,14 @@ def mean_shapes(shapes: Sequence[Mapping[str, np.ndarray]], categories: int) -> 
     sums = np.zeros((categories + 1, *[VOXEL_RESOLUTION] * 3), np.int32)
     counts = np.zeros(categories + 1)
     for shape in shapes:
-        sums[[shape["category"], -1]] += shape["voxels"]
-        counts[[shape["category"], -1]] += 1
+        for group in (int(shape["category"]), -1):
+            sums[group] += shape["voxels"]
+            counts[group] += 1
     means = sums / counts[:, None, None, None]
     candidates = means[..., None] > _LEVELS
     sizes, totals = candidates.sum(axis=(1, 2, 3)), np.zeros((categories + 1, len(_LEVELS)))
     for shape in shapes:
-        for group in (shape["category"], -1):
+        for group in (int(shape["category"]), -1):
             inside = candidates[group][shape["voxels"]]
             shared = inside.sum(axis=0)
             totals[group] += shared / np.maximum(sizes[group] + len(inside) - shared, 1)

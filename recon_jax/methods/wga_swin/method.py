@@ -120,7 +120,7 @@ class WGASwin(Method):
     def for_prediction(self, variables: Variables) -> Variables:
         """The large kernels already in the type that they are multiplied in."""
 
-        def converted(path: tuple[str, ...], value: Any) -> Any:
+        def converted(path: tuple[Any, ...], value: Any) -> Any:
             is_own = path[0] != "encoder" or isinstance(self._encoder, Swin)
             is_kernel = path[-1] in ("kernel", "taps") and path[-2] != "logits"
             return value.astype(self.network.dtype, copy=False) if is_own and is_kernel else value
