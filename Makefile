@@ -19,6 +19,7 @@ bench: .venv/has-peers
 	$(BIN)/python -m benchmarks.chamfer
 	$(BIN)/python -m benchmarks.neighbours
 	$(BIN)/python -m benchmarks.training_step
+	$(BIN)/python -m benchmarks.wga_swin
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

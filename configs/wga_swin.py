@@ -30,7 +30,7 @@ _PAPER_MODEL = dict(
     cross_entropy_weight=0.0,
     threshold=0.5,
     precision="auto",
-    rematerialise=False,
+    rematerialise=None,
 )
 
 
@@ -52,6 +52,7 @@ def _laptop(preset: str) -> dict:
             linear_std=None,
             cross_entropy_weight=1.0,
             threshold=0.2,
+            rematerialise=False,
         ),
         decoder=dict(widths=(128, 32, 8, 2), heads=(4, 2, 2, 1), depths=(1, 2, 1, 0), expansion=2),
         train=_recipe(3000, "adamw", 7e-4, checkpoints=6),
@@ -93,7 +94,7 @@ def _paper(preset: str) -> dict:
         encoder=dict(
             name="swin_base_6", weights="microsoft/swin-base-patch4-window7-224", frozen=False
         ),
-        model=dict(_PAPER_MODEL, threshold=0.4 if plus else 0.5, rematerialise=plus),
+        model=dict(_PAPER_MODEL, threshold=0.4 if plus else 0.5),
         decoder=dict(
             widths=(768, 96, 12, 3), heads=(12, 12, 12, 3), depths=(2, 2, 2, 2), expansion=4
         ),

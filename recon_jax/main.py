@@ -213,7 +213,10 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("run", type=_path, help="a run's folder")
     predict.add_argument("images", type=_path, nargs="+", help="views of the object")
     predict.add_argument(
-        "--out", type=_path, required=True, help="a .ply, .glb, .obj, .npy, .stl or .binvox file"
+        "--out",
+        type=_path,
+        required=True,
+        help="a .ply, .glb, .obj or .npy file, or for a grid .stl or .binvox",
     )
     predict.add_argument("--category", help="the object's category (the model chooses)")
     predict.add_argument("--overwrite", action="store_true", help="replace an existing --out")

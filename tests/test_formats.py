@@ -1,6 +1,6 @@
 """What each released format wrote still opens.
 
-A sample is a dataset, a run on it that was stopped in its last stage, and what that release
+A sample is a dataset, a run of each method on it that was stopped in its last stage, and what that release
 predicted and scored.
 """
 
@@ -47,3 +47,18 @@ def test_the_run_resumes(sample, capsys):
     printed = capsys.readouterr().out
     assert "teacher: resuming from step 2" in printed and "teacher 4/4" in printed
     assert "warmup" not in printed.split("Kept the weights")[0]
+
+
+def test_the_voxel_run_predicts_as_it_did(sample):
+    dataset = Dataset(sample / "data")
+    views = dataset.record(*dataset.rows("test")).views
+    found = recon_jax.load(sample / "voxel_run").reconstruct(views).voxels
+    expected = np.load(sample / "voxel_expected.npz")["voxels"]
+    assert 0.1 < expected.mean() < 0.9 and (found != expected).mean() < 1e-3
+
+
+@pytest.mark.slow
+def test_the_voxel_run_resumes(sample, capsys):
+    train(recon_jax.load(sample / "voxel_run").settings, sample / "data", sample / "voxel_run")
+    printed = capsys.readouterr().out
+    assert "train: resuming from step 2" in printed and "train 4/4" in printed

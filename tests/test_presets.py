@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,11 @@ import pytest
 from support import ROOT, run_program
 from test_pretrained import checkpoint
 
+from data_prep.records import RecordSettings
+from data_prep.sources import procedural
+from data_prep.writer import write_dataset
 from recon_jax.config import load_config
+from recon_jax.training.run_folder import load_variables
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +46,36 @@ def test_a_preset_takes_real_steps_at_full_size(preset, data, tmp_path):
     losses = re.findall(r"^(?:warmup|teacher) \d/\d: loss ([^,]+),", output, re.MULTILINE)
     assert len(losses) == 3 and np.isfinite(np.float64(losses)).all()
     assert "validation split, 1 view, no category given" in output
+
+
+def test_the_default_voxel_preset_clearly_beats_the_mean_shapes_without_a_download(tmp_path):
+    output = run_program(["--config=configs/wga_swin.py"], tmp_path, HF_HUB_OFFLINE="1")
+    assert "F-Score@1%" in output
+    one, three = json.loads((tmp_path / "runs/wga_swin/eval/test.json").read_text())["results"]
+    for gain in one["gains"].values():
+        assert gain["mean"] - gain["margin"] > 0.1 * one["mean_over_objects"]["iou"]
+    assert three["mean_over_objects"]["iou"] > one["mean_over_objects"]["iou"]
+
+
+@pytest.fixture(scope="module")
+def eight_views(tmp_path_factory):
+    """8 training objects and 2 for validation."""
+    folder = tmp_path_factory.mktemp("data") / "furniture"
+    write_dataset(procedural.list_jobs(10, RecordSettings(8, 137, 2048)), folder, workers=1)
+    return folder
+
+
+@pytest.mark.parametrize("preset", ["small", "shapenet", "shapenet_plus", "pix3d"])
+def test_a_voxel_preset_takes_real_steps_at_full_size(preset, eight_views, tmp_path):
+    config = f"configs/wga_swin.py:{preset}"
+    checkpoint(load_config(config).encoder.weights)
+    places = [f"--config={config}", f"--data={eight_views}", f"--workdir={tmp_path}/run"]
+    output = run_program([*places, "--config.train.steps=2", "--config.train.checkpoints=1"])
+    (loss,) = re.findall(r"^train 2/2: loss ([^,]+),", output, re.MULTILINE)
+    assert np.isfinite(float(loss)) and "validation split, means over objects" in output
+    trained = load_variables(tmp_path / "run" / "weights.safetensors")["params"]
+    assert trained["blocks_1"]["signature_kernel"].all()  # it starts at 0
+    shutil.rmtree(tmp_path / "run")  # 1.7 GB at the paper's size
 
 
 def test_the_wheel_carries_the_presets(tmp_path):

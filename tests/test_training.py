@@ -14,7 +14,7 @@ import recon_jax
 from recon_jax.config import load_config
 from recon_jax.methods.base import Loss, TrainStage
 from recon_jax.training import teacher
-from recon_jax.training.optimiser import learning_rate
+from recon_jax.training.optimiser import learning_rate, optimiser
 from recon_jax.training.run_folder import RunFolder, load_metadata, load_variables
 from recon_jax.training.step import Stepper
 from recon_jax.training.validation import keep_if_best
@@ -146,6 +146,18 @@ def test_the_papers_rates_halve_every_ten_epochs_down_to_a_floor():
         [1e-3, 1e-3, 5e-4, 2.5e-4, 5e-5]
     )
     assert PAPER.warmup.total_steps(321) == 400 * 11
+
+
+def test_muon_evens_out_a_kernels_directions_and_leaves_vectors_to_adam():
+    recipe = PAPER.warmup.model_copy(update={"optimiser": "muon", "weight_decay": 0})
+    rng, muon = np.random.default_rng(0), optimiser(recipe, lambda step: 1.0)
+    uneven = rng.normal(size=(2, 2, 16, 8)) * np.arange(1, 9)
+    gradients = jax.device_put({"kernel": uneven, "bias": rng.normal(size=8)})
+    changes, _ = muon.update(gradients, muon.init(gradients), gradients)
+    sizes = np.linalg.svd(changes["kernel"].reshape(64, 8), compute_uv=False) / (0.2 * 8)
+    assert 0.6 < sizes.min() <= sizes.max() < 1.25 and np.vdot(changes["kernel"], uneven) < 0
+    steps = changes["bias"] * np.sign(gradients["bias"])
+    assert steps.max() < 0 and np.ptp(steps) < 1e-4
 
 
 def test_the_ema_rate_falls_along_a_cosine():

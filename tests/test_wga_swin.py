@@ -143,6 +143,21 @@ def test_the_network_ignores_the_views_order_and_their_repetition(started):
     assert np.abs(repeated - expected).max() > 1e-3
 
 
+def test_bfloat16_keeps_float32_weights_and_nearly_the_same_logits(started):
+    method, variables, batch = started
+    changes = {"decoder.depths": (1, 2, 1, 1), "model.precision": "bfloat16"}
+    half, pictures = method_of(changes=TINY_VOXELS | changes), batch["pictures"][:, :1]
+    logits = jax.jit(half.network.apply)
+    found, expected = (
+        logits(variables, pictures),
+        jax.jit(method.network.apply)(variables, pictures),
+    )
+    assert found.dtype == np.float32 and 0 < np.abs(found - expected).mean() < 0.05 * expected.std()
+    np.testing.assert_allclose(logits(half.for_prediction(variables), pictures), found, atol=1e-6)
+    updates = jax.eval_shape(half.loss, variables, batch, jax.random.key(0)).updates
+    assert {leaf.dtype for leaf in jax.tree.leaves(updates)} == {np.dtype("float32")}
+
+
 @pytest.mark.parametrize("groups", [4, None])
 def test_views_meet_before_the_merger_only_with_wga(groups):
     changes = {"model.groups": groups, "model.pairs": 2, "encoder.frozen": True}

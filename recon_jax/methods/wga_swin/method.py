@@ -50,11 +50,15 @@ class WGASwin(Method):
             and encoder.cut
             and encoder.width << len(encoder.depths) - 1 == settings.model.width
         )
-        precision: str = settings.model.precision
-        if precision == "auto":
-            precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-        trained = None if settings.encoder.frozen else encoder
-        self.network = Network(settings, trained, not self._continues, jnp.dtype(precision))
+        model, on_cpu = settings.model, jax.default_backend() == "cpu"
+        usual = "float32" if on_cpu else "bfloat16"
+        self.network = Network(
+            settings,
+            encoder=None if settings.encoder.frozen else encoder,
+            adapted=not self._continues,
+            dtype=jnp.dtype(usual if model.precision == "auto" else model.precision),
+            rematerialise=on_cpu if model.rematerialise is None else model.rematerialise,
+        )
 
     def stages(self) -> list[TrainStage | FitStage]:
         return [

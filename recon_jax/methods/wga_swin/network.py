@@ -27,6 +27,7 @@ class Network(nn.Module):
     encoder: nn.Module | None
     adapted: bool
     dtype: jnp.dtype
+    rematerialise: bool
 
     def setup(self) -> None:
         m = self.settings.model
@@ -69,7 +70,7 @@ class Network(nn.Module):
     def _tokens(self, pictures: jax.Array, train: bool) -> jax.Array:
         if self.encoder is None:
             return pictures
-        if train and self.settings.model.rematerialise:
+        if train and self.rematerialise and pictures.shape[1] > 1:
             view_by_view = nn.scan(
                 nn.remat(lambda encoder, _, view: (None, encoder(view, True)), prevent_cse=False),
                 variable_broadcast="params",

@@ -21,18 +21,19 @@ class ModelSettings(Settings, frozen=True):
 
     Attributes:
         pairs: Of a Swin block and a WGA block, after the encoder.
-        groups: WGA's G. None puts a shifted Swin block in each WGA block's place.
+        groups: WGA's G. None or 0 puts a shifted Swin block in each WGA block's place.
         linear_std: Of the merger's and decoder's starting linear weights. None is ±1/√fan-in.
         threshold: A cell is full if its probability is above this.
         precision: Of the activations. "auto" is float32 on a CPU, and bfloat16 elsewhere.
         rematerialise: Encodes one view at a time, and again for the gradient, to save memory.
+            None does so on a CPU alone, where better use of the cache pays for the repetition.
     """
 
     width: Width
     heads: Width
     window: _Few
     pairs: _Few
-    groups: Width | None
+    groups: Annotated[int, pydantic.Field(ge=0)] | None
     grouping: Grouping
     token_dropout: Probability
     merger_heads: Width
@@ -41,7 +42,7 @@ class ModelSettings(Settings, frozen=True):
     cross_entropy_weight: NonNegative
     threshold: Annotated[float, pydantic.Field(gt=0, lt=1)]
     precision: Literal["auto", "float32", "bfloat16"]
-    rematerialise: bool
+    rematerialise: bool | None
 
     @pydantic.model_validator(mode="after")
     def _fits(self) -> Self:
