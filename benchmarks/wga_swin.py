@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -127,6 +128,12 @@ def twin(work: Work, weights: Path, compiled: bool, device: str) -> Callable[[],
     return read_late(advance, device == "cuda") if work.batch else predict
 
 
+def start(work: Work, weights: Path, sides: dict[str, tuple]) -> dict[str, Worker]:
+    """Every side's step gets huge pages, as `recon-jax train` does. Predictions get none."""
+    with mock.patch.dict(os.environ, HUGE_PAGES if work.batch else {}):
+        return {name: Worker(build, work, weights, *rest) for name, (build, *rest) in sides.items()}
+
+
 def report(work: Work, workers: dict[str, Worker]) -> None:
     found = measure(workers)
     own, cells = found["Ours"], []
@@ -146,7 +153,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     works = [Work(3, batch) for batch in arguments.batches] + list(map(Work, arguments.views))
-    os.environ.update(HUGE_PAGES | os.environ, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     device = "cuda" if gpu_name() else "cpu"
     sides: dict[str, tuple] = {"Ours": (ours,), "Twin": (twin, False, device)}
     if gpu_name():
@@ -155,10 +162,7 @@ def main() -> None:
         weights = Path(scratch, "weights")
         measure({"weights": Worker(write_weights, weights)}, rounds=1)
         print_header(["Work", *sides], ["jax", "torch"])
-        started: Any = (
-            {name: Worker(build, work, weights, *rest) for name, (build, *rest) in sides.items()}
-            for work in works
-        )
+        started: Any = (start(work, weights, sides) for work in works)
         if gpu_name():  # its host has the cores to compile everything at once, before any timing
             started = list(started)
             for workers in started:

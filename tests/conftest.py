@@ -4,9 +4,11 @@ import jax
 import pytest
 from support import run_program, train_words
 
+import recon_jax
 from data_prep.records import RecordSettings
 from data_prep.sources import procedural
 from data_prep.writer import write_dataset
+from recon_jax.data.dataset import Dataset
 from recon_jax.main import main
 
 # On a GPU: share it with the programs that tests start, and compute as exactly and repeatably as a
@@ -38,6 +40,17 @@ def run(data, tmp_path_factory):
     output = run_program(train_words(data, folder))
     (folder.parent / "output.txt").write_text(output)
     return folder
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return recon_jax.load(run)
+
+
+@pytest.fixture(scope="session")
+def records(data):
+    dataset = Dataset(data)
+    return [dataset.record(row) for row in dataset.rows("test")]
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """What each released format wrote still opens.
 
-A sample is a dataset, a run of each method on it that was stopped in its last stage, and what that release
-predicted and scored.
+A sample is a dataset, a run of each method on it that was stopped in its last stage, and what that
+release predicted and scored.
 """
 
 import json

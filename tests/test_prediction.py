@@ -11,22 +11,9 @@ from PIL import Image
 from scipy import stats
 from support import reference_chamfer
 
-import recon_jax
-from recon_jax.data.dataset import Dataset
 from recon_jax.evaluation.summary import summarise
 from recon_jax.main import main
 from recon_jax.metrics import point_scores
-
-
-@pytest.fixture(scope="module")
-def model(run):
-    return recon_jax.load(run)
-
-
-@pytest.fixture(scope="module")
-def records(data):
-    dataset = Dataset(data)
-    return [dataset.record(row) for row in dataset.rows("test")]
 
 
 @pytest.fixture

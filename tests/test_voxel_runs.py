@@ -11,9 +11,7 @@ import trimesh
 from PIL import Image
 from support import assert_trees_equal, run_program, start_program, voxel_words
 
-import recon_jax
 from data_prep.errors import UserError
-from recon_jax.data.dataset import Dataset
 from recon_jax.main import main
 from recon_jax.methods.wga_swin.method import WGASwin
 from recon_jax.training.run_folder import load_metadata, load_variables, save_variables
@@ -24,17 +22,6 @@ def run(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("voxels") / "run"
     run_program(voxel_words(data, folder))
     return folder
-
-
-@pytest.fixture(scope="module")
-def model(run):
-    return recon_jax.load(run)
-
-
-@pytest.fixture(scope="module")
-def records(data):
-    dataset = Dataset(data)
-    return [dataset.record(row) for row in dataset.rows("test")]
 
 
 @pytest.fixture

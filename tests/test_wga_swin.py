@@ -198,6 +198,23 @@ def test_rematerialising_changes_no_gradient():
     assert np.abs(found - expected).max() < 1e-4 * np.abs(expected).max()
 
 
+def test_encoding_view_by_view_keeps_an_encoders_batch_statistics(started):
+    method, variables, batch = started
+    stepwise = method_of(changes=TINY_VOXELS | {"model.rematerialise": True})
+    found, expected = (
+        jax.jit(m.encode_views)(variables, batch["pictures"]) for m in (stepwise, method)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    _, updated = stepwise.network.apply(
+        variables,
+        batch["pictures"],
+        jax.random.key(0),
+        method="encode_views",
+        mutable="batch_stats",
+    )
+    assert updated["batch_stats"]["encoder"]["BatchNorm_0"]["mean"].all()
+
+
 def test_the_papers_network_and_recipes():
     method = method_of("shapenet", {})
     pictures = jax.ShapeDtypeStruct((1, 1, 224, 224, 3), "f4")

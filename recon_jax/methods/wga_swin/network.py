@@ -70,11 +70,12 @@ class Network(nn.Module):
     def _tokens(self, pictures: jax.Array, train: bool) -> jax.Array:
         if self.encoder is None:
             return pictures
-        if train and self.rematerialise and pictures.shape[1] > 1:
+        if self.rematerialise and pictures.shape[1] > 1:
             view_by_view = nn.scan(
-                nn.remat(lambda encoder, _, view: (None, encoder(view, True)), prevent_cse=False),
-                variable_broadcast="params",
-                variable_carry="batch_stats",
+                nn.remat(lambda encoder, _, view: (None, encoder(view, train)), prevent_cse=False),
+                variable_broadcast="params" if train else True,
+                variable_carry="batch_stats" if train else False,
+                split_rngs={"params": False},
                 in_axes=1,
                 out_axes=1,
             )
