@@ -26,7 +26,7 @@ class ModelSettings(Settings, frozen=True):
         threshold: A cell is full if its probability is above this.
         precision: Of the activations. "auto" is float32 on a CPU, and bfloat16 elsewhere.
         rematerialise: Encodes one view at a time, and again for the gradient, to save memory.
-            None does so on a CPU alone, where better use of the cache pays for the repetition.
+            None does so on a CPU alone, where a step at the paper's size would need 15 GiB.
     """
 
     width: Width
