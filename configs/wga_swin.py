@@ -2,7 +2,8 @@
 
     python -m recon_jax.main --config=configs/wga_swin.py
 
-docs/configuration.md explains the presets and settings, and docs/results.md the scores.
+takes about 5 minutes on 2 CPU cores, and scores an IoU of about 0.43 from one view where the mean
+shape scores 0.17. docs/configuration.md explains the settings, and docs/results.md the scores.
 """
 
 from ml_collections import ConfigDict
