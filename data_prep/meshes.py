@@ -7,6 +7,7 @@ import numpy as np
 import trimesh
 
 from data_prep.errors import UserError
+from data_prep.surfaces import area_normals
 
 MESH_SUFFIXES = (".glb", ".gltf", ".obj", ".off", ".ply", ".stl")
 MAX_FILE_BYTES = 2**30
@@ -28,8 +29,7 @@ class Mesh:
 
     def area_normals(self) -> np.ndarray:
         """(F, 3) face normals, each as long as twice its face's area."""
-        first, second, third = self.triangles.transpose(1, 0, 2)
-        return np.cross(second - first, third - first)
+        return area_normals(self.triangles)
 
 
 def load_mesh(path: Path) -> Mesh:

@@ -30,10 +30,15 @@ def grid_surface(grid: np.ndarray, level: float = _CELL_WALL) -> Surface:
     return Surface(vertices - 0.5, faces)
 
 
+def area_normals(triangles: np.ndarray) -> np.ndarray:
+    """(F, 3, 3) corners to (F, 3) normals, each as long as twice its triangle's area."""
+    first, second, third = triangles.transpose(1, 0, 2)
+    return np.cross(second - first, third - first)
+
+
 def sample_triangles(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """(count, 3) independent points on (F, 3, 3) triangles, uniform by area."""
-    sides = triangles[:, 1:] - triangles[:, :1]
-    areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1).astype(np.float64)
+    areas = np.linalg.norm(area_normals(triangles), axis=1).astype(np.float64)
     faces = rng.choice(len(areas), size=count, p=areas / areas.sum())
     weights = rng.dirichlet(np.ones(3), size=count)
     return np.einsum("nc,ncd->nd", weights, triangles[faces]).astype(np.float32)

@@ -65,9 +65,9 @@ class Dataset:
     def rows_with(self, truth: schema.Truth, split: str) -> list[Row]:
         return [row for row in self.rows(split) if getattr(row, truth)]
 
-    def truth(self, truth: schema.Truth, row: Row) -> np.ndarray:
-        """The (N, 3) points or (32, 32, 32) voxels of one of `rows_with`."""
-        return getattr(self.record(row), truth)
+    def truth(self, truth: schema.Truth, row: Row, most_points: int | None = None) -> np.ndarray:
+        """The first (N, 3) points, or the (32, 32, 32) voxels, of one of `rows_with`."""
+        return getattr(self.record(row), truth)[: most_points if truth == "points" else None]
 
     def check_views(self, count: int) -> None:
         """Refuses to train on more views of an object than it has."""

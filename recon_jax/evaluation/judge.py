@@ -33,7 +33,8 @@ def judge(record: Record, shapes: list[Shape], baselines: dict[str, np.ndarray])
 def _grid_scores(shape: Shape, scorer: VoxelScorer, record: Record) -> dict[str, Any]:
     assert shape.voxels is not None
     scores = scorer(shape.voxels) | {"empty": shape.is_empty}
-    if record.points is not None:
-        # Leaving an empty prediction out of the mean Chamfer would reward it.
-        scores |= point_scores(_CENTRE if shape.is_empty else shape.points, record.points)
-    return scores | {"f_score": 0.0} if shape.is_empty and "f_score" in scores else scores
+    if record.points is None:
+        return scores
+    if shape.is_empty:  # leaving it out of the mean Chamfer would reward it
+        return scores | point_scores(_CENTRE, record.points) | {"f_score": 0.0}
+    return scores | point_scores(shape.points, record.points)

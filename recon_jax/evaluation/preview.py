@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from data_prep.cameras import Camera, project
 from data_prep.files import staged
+from data_prep.surfaces import area_normals
 from recon_jax.data.dataset import Row
 from recon_jax.inference.shape import framed_surface
 
@@ -61,7 +62,7 @@ def _draw_grid(voxels: np.ndarray) -> Image.Image:
     if not voxels.any():
         return picture
     draw, (vertices, faces) = ImageDraw.Draw(picture), framed_surface(voxels)
-    normals = np.cross(*(vertices[faces[:, corner]] - vertices[faces[:, 0]] for corner in (1, 2)))
+    normals = area_normals(vertices[faces])
     light = (normals @ _LIGHT / np.linalg.norm(normals, axis=1)).clip(0, 1)
     corners = (project(_CAMERA.projection, vertices) * picture.width)[faces]
     for index in np.argsort(-vertices[faces].sum(axis=1) @ _CAMERA.axes[2]):

@@ -56,7 +56,7 @@ def evaluate(
         judged = judge(dataset.record(row), shapes, baselines)
         scores.append([{"id": row.id, "category": row.category} | each for each in judged])
         if row in shown:
-            truth = dataset.truth(model.method.truth, row)[: PROTOCOL.points]
+            truth = dataset.truth(model.method.truth, row, PROTOCOL.points)
             columns[row] = Column(pixels, baselines | _drawn(views, shapes) | {"truth": truth})
     results = [
         {"views": count, **summarise(objects), "objects": list(objects)}

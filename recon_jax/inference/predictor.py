@@ -13,10 +13,7 @@ from recon_jax.methods.base import Method, Prediction, Variables
 
 
 class Predictor:
-    """Compiles a prediction in three parts, so that counts of views share the outer two.
-
-    On a GPU this is also faster than one part.
-    """
+    """Compiles a prediction in three parts, so that counts of views share the outer two."""
 
     def __init__(self, method: Method, variables: Variables, front_end: FrontEnd) -> None:
         def encode(weights: Any, pixels: jax.Array, orders: jax.Array) -> jax.Array:

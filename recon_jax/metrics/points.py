@@ -29,11 +29,16 @@ def point_scores(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """`chamfer` and `f_score` of (N, 3) against the first `PROTOCOL.points` of (M, 3)."""
     truth = truth[: PROTOCOL.points]
     there, back = _nearest(predicted, truth), _nearest(truth, predicted)
-    precision, recall = (np.mean(gaps < PROTOCOL.f_score_threshold) for gaps in (there, back))
     return {
         "chamfer": float(100 * (there.mean() + back.mean())),
-        "f_score": float(2 * precision * recall / (precision + recall)) if precision else 0.0,
+        "f_score": f_score(there, back, PROTOCOL.f_score_threshold),
     }
+
+
+def f_score(there: np.ndarray, back: np.ndarray, threshold: float) -> float:
+    """From each point's distance to the other cloud, each way."""
+    precision, recall = (np.mean(gaps < threshold) for gaps in (there, back))
+    return float(2 * precision * recall / (precision + recall)) if precision else 0.0
 
 
 def _nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:

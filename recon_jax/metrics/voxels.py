@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from data_prep.surfaces import grid_surface
+from recon_jax.metrics.points import f_score
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +37,13 @@ class VoxelScorer:
 
     def __call__(self, predicted: np.ndarray) -> dict[str, float]:
         """`iou` and `surface_f_score`, which are both 0 for an empty grid."""
-        f_score = 0.0
+        score = 0.0
         if self._surface is not None and predicted.any():
             # Another seed, as in the published scores, where equal grids score about 0.8.
             surface = _sampled(predicted, seed=1)
-            precision, recall = _near(surface, self._surface), _near(self._surface, surface)
-            f_score = 2 * precision * recall / (precision + recall) if precision else 0.0
-        return {"iou": iou(predicted, self._truth), "surface_f_score": f_score}
+            gaps = _gaps(surface, self._surface), _gaps(self._surface, surface)
+            score = f_score(*gaps, VOXEL_PROTOCOL.surface_f_score_threshold)
+        return {"iou": iou(predicted, self._truth), "surface_f_score": score}
 
 
 def _sampled(grid: np.ndarray, seed: int) -> KDTree:
@@ -50,7 +51,7 @@ def _sampled(grid: np.ndarray, seed: int) -> KDTree:
     return KDTree(points / (len(grid) + 1), balanced_tree=False, compact_nodes=False)
 
 
-def _near(queries: KDTree, points: KDTree) -> float:
-    """The share of the queries that have a point within the threshold."""
+def _gaps(queries: KDTree, points: KDTree) -> np.ndarray:
+    """Each query's distance to its nearest point, or infinity beyond the threshold."""
     threshold = VOXEL_PROTOCOL.surface_f_score_threshold
-    return float(np.mean(points.query(queries.data, distance_upper_bound=threshold)[0] < threshold))
+    return points.query(queries.data, distance_upper_bound=threshold)[0]

@@ -6,10 +6,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from data_prep.schema import Truth
 from recon_jax.compiling import fast_jit
 from recon_jax.data.chunks import padded_chunks
-from recon_jax.data.dataset import Dataset, Row
+from recon_jax.data.dataset import Dataset
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.methods.base import Method, Variables
 from recon_jax.metrics import PROTOCOL
@@ -44,7 +43,9 @@ class Validator:
         for chunk, count in padded_chunks(examples, _CHUNK):
             encoded = [dataset.record(row).views[span] for row, span in chunk]
             pixels = np.stack([list(map(settings.pictures.pixels, each)) for each in encoded])
-            truths = np.stack([_scored_truth(dataset, method.truth, row) for row, _ in chunk])
+            truths = np.stack(
+                [dataset.truth(self._truth, row, PROTOCOL.points) for row, _ in chunk]
+            )
             kept = front_end(pixels) if self._keeps_tokens else pixels
             self._chunks.append((kept, truths, count))
 
@@ -56,10 +57,6 @@ class Validator:
             scores = self._score(variables, jax.device_put(batch, self._placement.batch))
             total += float(np.asarray(scores)[:count].sum())
         return total / self.examples
-
-
-def _scored_truth(dataset: Dataset, truth: Truth, row: Row) -> np.ndarray:
-    return dataset.truth(truth, row)[: PROTOCOL.points if truth == "points" else None]
 
 
 def keep_if_best(path: Path, variables: Variables, score: float | None, origin: str) -> bool:
