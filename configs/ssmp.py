@@ -27,6 +27,7 @@ def _recipe(steps: int, batch_size: int, learning_rate: float, checkpoints: int)
     )
 
 
+_DATA = dict(clutter=0.0, backgrounds="", category="")
 _GUIDANCE = dict(strong_weight=0.25, feature_weight=0.5)
 _PAPER_MODEL = dict(
     token_dropout=0.0,
@@ -47,6 +48,7 @@ _PAPER_MODEL = dict(
 def _laptop(preset: str) -> dict:
     config: dict = dict(
         data=dict(
+            _DATA,
             labelled_fraction=1.0,
             label_seed=0,
             truth_points=512,
@@ -88,6 +90,7 @@ def _paper(preset: str) -> dict:
     photos = preset == "pix3d"
     return dict(
         data=dict(
+            _DATA,
             labelled_fraction=0.1 if photos else 0.2,
             label_seed=0,
             truth_points=2048,

@@ -17,6 +17,7 @@ def get_config(preset: str = "default") -> ConfigDict:
 
 
 _DATA = dict(labelled_fraction=1.0, label_seed=0, fewer_views=0.0, augmentation="strong")
+_DATA |= dict(clutter=0.0, backgrounds="", category="")
 _PAPER_MODEL = dict(
     width=512,
     heads=16,

@@ -22,6 +22,23 @@ def cache_folder() -> Path:
     return Path(os.environ.get("RECON_JAX_CACHE") or platformdirs.user_cache_dir("recon_jax"))
 
 
+def find_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Relative paths, through links to folders, without hidden files such as macOS's `._*`."""
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [
+            Path(parent, name).relative_to(folder)
+            for name in names
+            if not name.startswith(".") and name.casefold().endswith(suffixes)
+        ]
+    return sorted(found)
+
+
 def digest(*values: Any) -> str:
     """A hash of JSON values that is the same in every process and on every platform."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from data_prep.errors import UserError
 
 MAX_PIXELS = 120_000_000
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 _FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
 _WORKING_SIDE = 1024
 _BACKDROP_TOLERANCE = 12  # of 255: above JPEG's noise
@@ -25,9 +26,19 @@ Framing = Literal["object", "centre"]
 
 def load_picture(source: PictureLike) -> Image.Image:
     """Returns upright RGBA, transparent where the picture says so or has a plain backdrop."""
+    picture = open_picture(source)
+    if not has_outline(picture):
+        picture = _without_backdrop(picture)
+    if _object_box(picture) is None:
+        raise UserError(f"{picture_name(source)} is blank; give a picture that shows the object")
+    return picture
+
+
+def open_picture(source: PictureLike) -> Image.Image:
+    """Returns upright RGBA, with its backdrop."""
     name = picture_name(source)
     try:
-        picture = _upright_rgba(_open(source))
+        return _upright_rgba(_open(source))
     except FileNotFoundError as error:
         raise UserError(f"{name} does not exist; check the path") from error
     except Image.DecompressionBombError as error:
@@ -36,11 +47,6 @@ def load_picture(source: PictureLike) -> Image.Image:
         raise UserError(f"{name} is not in a known format; use {', '.join(_FORMATS)}") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise UserError(f"{name} cannot be read ({error})") from error
-    if not has_outline(picture):
-        picture = _without_backdrop(picture)
-    if _object_box(picture) is None:
-        raise UserError(f"{name} is blank; give a picture that shows the object")
-    return picture
 
 
 def picture_name(source: PictureLike) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,19 +56,16 @@ def write_dataset(jobs: Sequence[Job], out: Path, *, workers: int | None = None)
         raise UserError(f"{out} already exists and is not empty; choose another --out or remove it")
     if workers is not None and workers < 1:
         raise UserError(f"workers is {workers}; choose 1 or more")
-    pool = joblib.Parallel(workers or -1, return_as="generator", batch_size=1)
-    results = pool(joblib.delayed(_attempt)(job.build) for job in jobs)
+    results = run_jobs(jobs, "prepare", workers)
     index: dict[str, list[dict[str, Any]]] = {}
     skipped = {}
     fingerprint = hashlib.sha256()
 
     with staged(out.resolve()) as folder:
         shards = _shard_writer(folder)
-        progress = tqdm(results, "prepare", len(jobs), unit="object", disable=None)
-        for job, record in zip(jobs, progress, strict=True):
+        for job, record in results:
             if isinstance(record, UserError):
                 skipped[job.origin] = str(record)
-                tqdm.write(f"Skipped {job.origin}: {record}", sys.stderr)
                 continue
             split = job.entry.split
             if split not in index:
@@ -89,6 +86,19 @@ def write_dataset(jobs: Sequence[Job], out: Path, *, workers: int | None = None)
             },
         )
     return Summary({s: len(index[s]) for s in schema.SPLITS if s in index}, skipped)
+
+
+def run_jobs(
+    jobs: Sequence[Job], title: str, workers: int | None
+) -> Iterator[tuple[Job, schema.Record | UserError]]:
+    """Each job with its record or, once that is printed, the cause for skipping it."""
+    pool = joblib.Parallel(workers or -1, return_as="generator", batch_size=1)
+    results = pool(joblib.delayed(_attempt)(job.build) for job in jobs)
+    progress = tqdm(results, title, len(jobs), unit="object", disable=None)
+    for job, record in zip(jobs, progress, strict=True):
+        if isinstance(record, UserError):
+            tqdm.write(f"Skipped {job.origin}: {record}", sys.stderr)
+        yield job, record
 
 
 def _attempt(build: Callable[[], schema.Record]) -> schema.Record | UserError:

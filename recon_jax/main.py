@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from data_prep.errors import UserError
 from data_prep.files import cache_folder
@@ -90,32 +90,30 @@ def _train(arguments: argparse.Namespace) -> None:
     dataset = train(settings, arguments.data, workdir)
     # A user's test split stays unseen until they ask for it.
     split = "validation" if arguments.data else "test"
-    if rows := dataset.rows_with(method_class(settings.method).truth, split):
+    if rows := dataset.rows_with(
+        method_class(settings.method).truth, split, settings.data.category
+    ):
         views = min(settings.data.views, *(row.views for row in rows))
-        _report(workdir, arguments.data, split, sorted({1, views}))
+        for cluttered in settings.data.clutter_kinds:
+            _report(workdir, arguments.data, split, views=sorted({1, views}), cluttered=cluttered)
     following = shlex.join([_PROGRAM, "predict", str(workdir), "IMAGE", "--out", "shape.ply"])
     print(f"Took {time.monotonic() - started:.0f} s. Next: {following}")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    _report(
-        arguments.run, arguments.data, arguments.split, arguments.views, arguments.true_category
-    )
+    names = "views", "true_category", "cluttered", "backgrounds", "point_cells"
+    options = {name: getattr(arguments, name) for name in names}
+    _report(arguments.run, arguments.data, arguments.split, **options)
 
 
-def _report(
-    run: Path,
-    data: Path | None,
-    split: str,
-    views: Sequence[int],
-    true_category: bool = False,
-) -> None:
+def _report(run: Path, data: Path | None, split: str, **options: Any) -> None:
     from recon_jax.evaluation.scoring import evaluate
     from recon_jax.evaluation.tables import format_report
     from recon_jax.training.run_folder import RunFolder
 
-    print(format_report(evaluate(run, data, split, views, true_category)))
-    scores = RunFolder(run).evaluation(split)
+    report = evaluate(run, data, split, **options)
+    print(format_report(report))
+    scores = RunFolder(run).evaluation(split, bool(report["protocol"]["backgrounds"]))
     print(f"Wrote {scores}, and inputs, predictions and truths to {scores.with_suffix('.png')}")
 
 
@@ -132,6 +130,17 @@ def _predict(arguments: argparse.Namespace) -> None:
     size = f"{len(shape.points):,} points"
     size = size if shape.voxels is None else f"{shape.voxels.sum():,} full cells"
     print(f"Wrote {arguments.out}: {size}" + f", category {shape.category}" * bool(shape.category))
+    for number, match in enumerate(shape.retrieved):
+        role = "Also similar:" if number else "Retrieved:   "
+        print(f"{role} {match.id!r} in {match.category!r}, similarity {match.similarity:.3f}")
+
+
+def _add(arguments: argparse.Namespace) -> None:
+    from recon_jax.inference.model import load
+
+    options = {"category": arguments.category, "overwrite": arguments.overwrite}
+    ids = load(arguments.run).add_shapes(*arguments.meshes, **options)
+    print(f"Added {len(ids):,} shape{'s' * (len(ids) > 1)} to the index of {arguments.run}")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -171,7 +180,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog=_PROGRAM, description="Turn pictures of an object into its 3D shape.")
-    commands = parser.add_subparsers(required=True, metavar="{prepare,train,evaluate,predict}")
+    commands = parser.add_subparsers(required=True, metavar="{prepare,train,evaluate,predict,add}")
 
     prepare = commands.add_parser("prepare", help="make a dataset")
     prepare.set_defaults(command=_prepare)
@@ -207,6 +216,16 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--true-category", action="store_true", help="tell the model each object's category"
     )
+    evaluate.add_argument(
+        "--cluttered", action="store_true", help="put the pictures on held-out backgrounds"
+    )
+    evaluate.add_argument("--backgrounds", type=_path, help="a folder of them (the run's own)")
+    evaluate.add_argument(
+        "--point-cells",
+        choices=("marked", "dilated", "filled"),
+        default="marked",
+        help="how points become cells, for their IoU (marked)",
+    )
 
     predict = commands.add_parser("predict", help="reconstruct one object")
     predict.set_defaults(command=_predict)
@@ -220,6 +239,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("--category", help="the object's category (the model chooses)")
     predict.add_argument("--overwrite", action="store_true", help="replace an existing --out")
+
+    add = commands.add_parser("add", help="add shapes to a RealPoint3D run's index")
+    add.set_defaults(command=_add)
+    add.add_argument("run", type=_path, help="a run's folder")
+    add.add_argument("meshes", type=_path, nargs="+", help="mesh files, or folders of them")
+    add.add_argument("--category", help="for all of them (their folders' names)")
+    add.add_argument("--overwrite", action="store_true", help="replace shapes added before")
     return parser
 
 

@@ -9,6 +9,7 @@ from support import assert_trees_equal
 
 from recon_jax.data import augment
 from recon_jax.data.batches import Feed, prefetched
+from recon_jax.data.clutter import Backgrounds
 from recon_jax.data.dataset import Dataset
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.data.pictures import CachedTokens, DecodedPictures
@@ -27,6 +28,10 @@ def dataset(data):
     return Dataset(data)
 
 
+def decoded(dataset):
+    return DecodedPictures(dataset, PICTURES, DATA, Backgrounds.generated("train"))
+
+
 def test_labels_are_hidden_evenly_and_smaller_shares_are_subsets(dataset):
     everything, half, quarter = (choose_pools(dataset, share, 0) for share in (1, 0.5, 0.25))
     assert everything.labelled == dataset.rows("train") and not everything.unlabelled
@@ -37,9 +42,7 @@ def test_labels_are_hidden_evenly_and_smaller_shares_are_subsets(dataset):
 
 
 def test_batches_depend_on_seed_and_step_alone(dataset):
-    feed = Feed(
-        dataset, choose_pools(dataset, 0.5, 0), DecodedPictures(dataset, PICTURES, DATA), DATA
-    )
+    feed = Feed(dataset, choose_pools(dataset, 0.5, 0), decoded(dataset), DATA)
     whole = list(prefetched(feed.guided(3, 4), 0, 8))
     assert_trees_equal(list(prefetched(feed.guided(3, 4), 5, 8)), whole[5:])
     assert not np.array_equal(feed.guided(4, 4)[0]["points"], whole[0]["points"])
@@ -47,7 +50,7 @@ def test_batches_depend_on_seed_and_step_alone(dataset):
 
 def test_an_epoch_shows_each_labelled_shape_once_and_no_hidden_one(dataset):
     pools = choose_pools(dataset, 0.5, 0)
-    feed = Feed(dataset, pools, DecodedPictures(dataset, PICTURES, DATA), DATA)
+    feed = Feed(dataset, pools, decoded(dataset), DATA)
     shown = []
     for batch in prefetched(feed.guided(0, 4), 0, 4):
         for points, category in zip(batch["points"], batch["category"], strict=True):
@@ -99,12 +102,12 @@ def test_cached_tokens_are_the_encoders_and_are_reused_only_for_its_weights(data
 
     def cache(seed):
         front_end = FrontEnd(encoder, encoder.starting_variables(16, seed))
-        tokens = CachedTokens(dataset, PICTURES, front_end, encoder.name, DATA)
+        tokens = CachedTokens(decoded(dataset), front_end, encoder.name, DATA)
         return tokens, front_end, "Caching" in capsys.readouterr().out
 
     tokens, front_end, was_built = cache(0)
     for row in dataset.rows("train")[::5]:
-        ((plain, *strong),) = tokens.draw(row, 1, np.random.default_rng(0))
+        plain, *strong = tokens.take(row, 0, False, np.random.default_rng(0))
         expected = front_end(PICTURES.pixels(dataset.record(row).views[0])[None])[0]
         np.testing.assert_allclose(plain, expected, atol=5e-3)
         assert not np.allclose(*strong)
@@ -117,7 +120,7 @@ def test_an_example_has_different_views_of_the_object_whose_grid_it_has(
 ):
     settings = DATA.model_copy(update={"views": 3, "fewer_views": fewer_views})
     pools = choose_pools(dataset, 1, 0, "voxels")
-    feed = Feed(dataset, pools, DecodedPictures(dataset, PICTURES, settings), settings)
+    feed = Feed(dataset, pools, decoded(dataset), settings)
     owners = {
         PICTURES.pixels(view).tobytes(): row
         for row in pools.labelled

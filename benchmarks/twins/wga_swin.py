@@ -8,39 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.twins import Weights
+
 _WINDOW, _HEAD_WIDTH, _MERGER_HEADS, _NEIGHBOURS = 7, 32, 8, 15
 _DECODER_HEADS = (12, 12, 12, 3)
-
-
-class Weights(nn.Module):
-    """A tree of our variables, with kernels in PyTorch's layouts."""
-
-    def __init__(self, params: dict, statistics: dict) -> None:
-        super().__init__()
-        for name, value in params.items():
-            if isinstance(value, dict):
-                part = Weights(value, statistics.get(name, {}))
-            else:
-                part = nn.Parameter(_in_pytorch_layout(name, torch.tensor(np.asarray(value))))
-            setattr(self, name.replace(".", "_"), part)
-        if "mean" in statistics:
-            for name, value in statistics.items():
-                self.register_buffer(name, torch.tensor(np.asarray(value)))
-
-    def __getitem__(self, name: str) -> "Weights":
-        return getattr(self, name.replace(".", "_"))
-
-
-def _in_pytorch_layout(name: str, x: Tensor) -> Tensor:
-    if name == "taps":
-        taps = x.reshape(2, 2, 2, len(x) // 8, 2, 2, 2, -1).flip(0, 1, 2)
-        x = taps.permute(3, 7, 0, 4, 1, 5, 2, 6).reshape(len(x) // 8, -1, 4, 4, 4)
-    elif name == "signature_kernel":
-        x = x.permute(2, 0, 1)[:, None]
-    elif name == "kernel":
-        x = x.permute(-1, -2, *range(x.ndim - 2))
-    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
-    return x.contiguous(memory_format=layouts.get(x.ndim, torch.contiguous_format))
 
 
 class Twin(nn.Module):

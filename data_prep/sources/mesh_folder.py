@@ -3,12 +3,12 @@
 import collections
 import dataclasses
 import functools
-import os
 import sys
 import unicodedata
 from pathlib import Path
 
 from data_prep.errors import UserError
+from data_prep.files import find_files
 from data_prep.meshes import MESH_SUFFIXES, load_mesh
 from data_prep.records import RecordSettings, record_from_mesh
 from data_prep.schema import Entry, Record, category_name
@@ -23,7 +23,7 @@ def list_jobs(folder: Path, settings: RecordSettings) -> list[Job]:
     """One job for each mesh under `folder`, or for each row of its `manifest.csv`."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give the folder that holds the meshes")
-    files = _find_meshes(folder)
+    files = find_files(folder, MESH_SUFFIXES)
     if not files:
         raise UserError(f"{folder} holds no mesh; the formats are {', '.join(MESH_SUFFIXES)}")
     manifest = next((f for f in folder.iterdir() if f.name.casefold() == "manifest.csv"), None)
@@ -44,26 +44,17 @@ def list_jobs(folder: Path, settings: RecordSettings) -> list[Job]:
     ]
 
 
+def one_job(file: Path, settings: RecordSettings) -> Job:
+    """For a mesh on its own, whose id is its file's name."""
+    if not file.name.casefold().endswith(MESH_SUFFIXES):
+        raise UserError(f"{file} is not a mesh; the formats are {', '.join(MESH_SUFFIXES)}")
+    entry = Entry(file.name, _DEFAULT_CATEGORY, _comparable(file.stem), "train")
+    return Job(entry, str(file), functools.partial(_build, file, entry, settings))
+
+
 def _build(path: Path, entry: Entry, settings: RecordSettings) -> Record:
     record = record_from_mesh(load_mesh(path), entry.id, settings)
     return Record(record.views, record.cameras) if entry.split == "unlabelled" else record
-
-
-def _find_meshes(folder: Path) -> list[Path]:
-    """Relative paths, through links to folders, without hidden files such as macOS's `._*`."""
-    found, visited = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := Path(parent).resolve()) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [
-            Path(parent, name).relative_to(folder)
-            for name in names
-            if not name.startswith(".") and name.casefold().endswith(MESH_SUFFIXES)
-        ]
-    return sorted(found)
 
 
 def _comparable(name: str) -> str:

@@ -85,6 +85,10 @@ def _standardise(rgb: jax.Array) -> jax.Array:
 class Augmenter(Protocol):
     """Makes a model's (B, V, ...) inputs from a batch's `pictures`, inside the training step."""
 
+    def plain(self, pictures: jax.Array) -> jax.Array:
+        """Without augmentation."""
+        ...
+
     def labelled(self, key: jax.Array, pictures: jax.Array) -> jax.Array: ...
 
     def unlabelled(self, key: jax.Array, pictures: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -97,6 +101,9 @@ class PixelAugmenter:
     """For (B, V, S, S, 4) pixels."""
 
     augmentation: Augmentation = "strong"
+
+    def plain(self, pictures: jax.Array) -> jax.Array:
+        return plain(pictures)
 
     def labelled(self, key: jax.Array, pictures: jax.Array) -> jax.Array:
         return (strong if self.augmentation == "strong" else on_random_background)(key, pictures)
@@ -111,6 +118,9 @@ class VariantPicker:
     """For (B, V, 3, T, C) cached tokens of each picture's plain and two strong variants."""
 
     augmentation: Augmentation = "strong"
+
+    def plain(self, pictures: jax.Array) -> jax.Array:
+        return pictures[:, :, 0].astype(jnp.float32)
 
     def labelled(self, key: jax.Array, pictures: jax.Array) -> jax.Array:
         variants = pictures.shape[2] if self.augmentation == "strong" else 1

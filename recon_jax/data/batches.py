@@ -18,9 +18,15 @@ class Feed:
     """Draws a run's training examples, reshuffled for every pass."""
 
     def __init__(
-        self, dataset: Dataset, pools: Pools, pictures: PictureSource, settings: DataSettings
+        self,
+        dataset: Dataset,
+        pools: Pools,
+        pictures: PictureSource,
+        settings: DataSettings,
+        retrieved: Callable[[Row, int, bool], np.ndarray] | None = None,
     ) -> None:
-        self.pools, self.pictures = pools, pictures
+        """`retrieved` gives the shape that a labelled object's view finds, clean or cluttered."""
+        self.pools, self.pictures, self._retrieved = pools, pictures, retrieved
         self._dataset, self._settings = dataset, settings
         self._category_numbers = {name: number for number, name in enumerate(pools.categories)}
 
@@ -38,10 +44,10 @@ class Feed:
         return _endless(self.pools.labelled, self._shape, seed, batch_size)
 
     def labelled(self, seed: int, batch_size: int) -> grain.MapDataset[Example]:
-        """`shapes` with their `pictures` (B, V, ...)."""
+        """`shapes` with their `pictures` (B, V, ...) and any `retrieved` shapes (B, P, 3)."""
 
         def example(row: Row, rng: np.random.Generator) -> Example:
-            return self._shape(row, rng) | self._pictures(row, rng)
+            return self._shape(row, rng) | self._pictures(row, rng, labelled=True)
 
         return _endless(self.pools.labelled, example, seed, batch_size)
 
@@ -60,11 +66,17 @@ class Feed:
             truth = truth[start : start + self._settings.truth_points]
         return {self.pools.truth: truth, "category": np.int32(self._category_numbers[row.category])}
 
-    def _pictures(self, row: Row, rng: np.random.Generator) -> Example:
+    def _pictures(self, row: Row, rng: np.random.Generator, labelled: bool = False) -> Example:
         views = different = self._settings.views
         if views > 1 and rng.random() < self._settings.fewer_views:
             different = int(rng.integers(1, views))
-        return {"pictures": self.pictures.draw(row, different, rng)[np.arange(views) % different]}
+        chosen = rng.choice(self.pictures.views(row), different, replace=False)
+        cluttered = self._settings.clutter > 0 and rng.random() < self._settings.clutter
+        pictures = np.stack([self.pictures.take(row, view, cluttered, rng) for view in chosen])
+        example = {"pictures": pictures[np.arange(views) % different]}
+        if labelled and self._retrieved:
+            example["retrieved"] = self._retrieved(row, chosen[0], cluttered)
+        return example
 
 
 def prefetched(

@@ -62,8 +62,9 @@ class Dataset:
         """Every object whose pictures a run may train on."""
         return self.rows("train") + self.rows("unlabelled")
 
-    def rows_with(self, truth: schema.Truth, split: str) -> list[Row]:
-        return [row for row in self.rows(split) if getattr(row, truth)]
+    def rows_with(self, truth: schema.Truth, split: str, category: str = "") -> list[Row]:
+        """Those that have that truth and, if one is named, that category."""
+        return [r for r in self.rows(split) if getattr(r, truth) and category in ("", r.category)]
 
     def truth(self, truth: schema.Truth, row: Row, most_points: int | None = None) -> np.ndarray:
         """The first (N, 3) points, or the (32, 32, 32) voxels, of one of `rows_with`."""

@@ -8,6 +8,7 @@ import numpy as np
 from recon_jax.compiling import fast_jit
 from recon_jax.data import augment
 from recon_jax.nn.encoders import EncoderSettings
+from recon_jax.nn.vgg import VGG16
 
 
 class FrontEnd:
@@ -19,6 +20,8 @@ class FrontEnd:
 
     def __init__(self, encoder: EncoderSettings, variables: dict[str, Any]) -> None:
         self._encoder = encoder.module() if encoder.frozen else None
+        if isinstance(self._encoder, VGG16):
+            variables = self._encoder.frozen_variables(variables)
         self.variables = jax.device_put(variables) if encoder.frozen else {}
         self._plain = jax.jit(augment.plain)
         self._encode = fast_jit(self.apply)

@@ -27,7 +27,11 @@ class Pools:
 
 
 def choose_pools(
-    dataset: Dataset, labelled_fraction: float, seed: int, truth: Truth = "points"
+    dataset: Dataset,
+    labelled_fraction: float,
+    seed: int,
+    truth: Truth = "points",
+    category: str = "",
 ) -> Pools:
     """Keeps that share of the labels, evenly across categories. A smaller share is a subset."""
     shapes = dataset.rows_with(truth, "train")
@@ -36,6 +40,10 @@ def choose_pools(
             f"{dataset.folder} has no shapes in its train split; "
             "prepare it again with some meshes in that split"
         )
+    names = sorted({row.category for row in shapes})
+    if category not in ("", *names):
+        raise UserError(f"config.data.category is '{category}'; use {', '.join(names)}")
+    shapes = dataset.rows_with(truth, "train", category)
     by_category = collections.defaultdict(list)
     for row in sorted(shapes, key=lambda row: stable_integer("label", seed, row.id)):
         by_category[row.category].append(row)
@@ -46,7 +54,7 @@ def choose_pools(
     }
     count = max(1, round(labelled_fraction * len(shapes)))
     kept = set(sorted(turn, key=turn.__getitem__)[:count])
-    pictured = dataset.training_rows()
+    pictured = [row for row in dataset.training_rows() if category in ("", row.category)]
     return Pools(
         labelled=[row for row in pictured if row in kept],
         unlabelled=[row for row in pictured if row not in kept],

@@ -10,7 +10,15 @@ from scipy.special import stdtrit
 
 Scores = Mapping[str, Any]
 
-_SCORES = ("iou", "surface_f_score", "chamfer", "f_score")
+_SCORES = (
+    "iou",
+    "surface_f_score",
+    "chamfer",
+    "f_score",
+    "squared_chamfer",
+    "point_iou",
+    "point_iou_ceiling",
+)
 
 
 def summarise(objects: Sequence[Scores]) -> dict[str, Any]:
@@ -26,7 +34,10 @@ def summarise(objects: Sequence[Scores]) -> dict[str, Any]:
     return {
         "mean_over_objects": _mean(objects),
         "mean_over_categories": _mean(list(categories.values())),
-        f"{main}_interval": interval([scores[main] for scores in objects]),
+        **{
+            f"{name}_interval": interval([scores[name] for scores in objects])
+            for name in ([main] if main == "iou" else [main, "squared_chamfer", "point_iou"])
+        },
         "gains": {
             name: interval([better * (each[main] - each["baselines"][name]) for each in objects])
             for name in objects[0]["baselines"]

@@ -15,19 +15,28 @@ def _point_lines(report: Report) -> list[str]:
     protocol, lines = report["protocol"], []
     told = "true category given" if protocol["true_category"] else "no category given"
     for result in report["results"]:
-        cells = [["category", "count", "Chamfer", "F-score", *result["gains"]]]
+        titles = ["Chamfer", "F-score", *result["gains"], "squared", "point IoU", "ceiling"]
+        cells = [["category", "count", *titles]]
         for name, row in _named_rows(result):
             scores = f"{row['chamfer']:.2f}", f"{row['f_score']:.3f}"
-            baselines = (f"{value:.2f}" for value in row["baselines"].values())
-            cells.append([name, str(row["count"]), *scores, *baselines])
-        lines += ["", f"{protocol['split']} split, {_views(result)}, {told}", *_aligned(cells)]
+            in_chamfer = (f"{x:.2f}" for x in (*row["baselines"].values(), row["squared_chamfer"]))
+            ious = (f"{row[score]:.3f}" for score in ("point_iou", "point_iou_ceiling"))
+            cells.append([name, str(row["count"]), *scores, *in_chamfer, *ious])
+        lines += ["", f"{_split(protocol)}, {_views(result)}, {told}", *_aligned(cells)]
         lines.append(f"Chamfer {_with_gains(result, 'chamfer', digits=2)}")
+    predicted = protocol.get("predicted_points", protocol["points"])
+    points = f"{predicted:,} predicted and " * (predicted != protocol["points"])
+    points += f"{protocol['points']:,} {'true ' * bool(points)}points"
     return [
         *lines,
         "",
-        f"Chamfer (lower is better): {protocol['chamfer']}, on {protocol['points']:,} points.",
+        f"Chamfer (lower is better): {protocol['chamfer']}, on {points}.",
         f"F-score at {protocol['f_score_threshold']}. Shapes have {protocol['scale']}. "
-        "Baselines show Chamfer, given the true category.",
+        "Baselines show Chamfer; a prior is that of the true category.",
+        f"The last three columns take {protocol['sparse_points']:,} points, with "
+        f"{protocol['sparse_scale']}. Squared: {protocol['squared_chamfer']}.",
+        f"Point IoU: {protocol['point_iou']}, {protocol['point_cells']}. "
+        f"Ceiling: {protocol['point_iou_ceiling']}.",
     ]
 
 
@@ -46,8 +55,8 @@ def _voxel_lines(report: Report) -> list[str]:
             )
     by_views.append(["empty", *(str(sum(o["empty"] for o in r["objects"])) for r in results)])
     return [
-        *("", f"{protocol['split']} split, IoU by category", *_aligned(by_category)),
-        *("", f"{protocol['split']} split, means over objects", *_aligned(by_views)),
+        *("", f"{_split(protocol)}, IoU by category", *_aligned(by_category)),
+        *("", f"{_split(protocol)}, means over objects", *_aligned(by_views)),
         f"IoU from {counts[0]} {_with_gains(results[0], 'iou', digits=3)}",
         "",
         f"IoU (higher is better): {protocol['iou']}, at a threshold of {protocol['threshold']}.",
@@ -57,6 +66,12 @@ def _voxel_lines(report: Report) -> list[str]:
         f"{protocol['scale']}.",
         "An empty prediction scores 0, and the Chamfer of one point at the centre.",
     ]
+
+
+def _split(protocol: Report) -> str:
+    source = protocol["backgrounds"]
+    named = "generated backgrounds" if source == "generated" else f"backgrounds from {source}"
+    return f"{protocol['split']} split" + f" on {named}" * bool(source)
 
 
 def _views(result: Report) -> str:

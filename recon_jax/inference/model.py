@@ -12,31 +12,34 @@ from data_prep.errors import UserError
 from data_prep.images import PictureLike, frame, has_outline, load_picture, picture_name
 from data_prep.schema import category_name
 from recon_jax.data.front_end import FrontEnd
-from recon_jax.inference.predictor import Predictor
+from recon_jax.inference.predictor import Found, Predictor, RetrievingPredictor
 from recon_jax.inference.shape import Shape
 from recon_jax.methods import build_method, checked_settings
-from recon_jax.methods.base import UNKNOWN_CATEGORY, Prediction
-from recon_jax.training.run_folder import RunFolder, load_variables
+from recon_jax.training.run_folder import RunFolder, load_index, load_variables
 
 
 class Model:
     """The best weights of a run, with the preprocessing that they were trained with.
 
     Attributes:
-        categories: The names of the training categories.
+        categories: The names of the training categories, then those of any added shapes.
     """
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.description = folder.description()
+    def __init__(self, folder: RunFolder, with_added: bool = True) -> None:
+        """Without `with_added`, it retrieves from its training shapes alone."""
+        self._folder, self.description = folder, folder.description()
         if not folder.weights.exists():
             raise UserError(f"{folder.path} has no weights yet; resume its training first")
         self.settings = checked_settings(self.description.config)
         self.categories = tuple(self.description.categories)
         self.method = build_method(self.settings, self.categories)
         self.variables = load_variables(folder.weights)
-        encoder = self.settings.encoder
-        front_end = FrontEnd(encoder, load_variables(folder.encoder) if encoder.frozen else {})
-        self._predictor = Predictor(self.method, self.variables, front_end)
+        is_needed = self.settings.encoder.frozen or self.method.retrieval
+        encoder = load_variables(folder.encoder) if is_needed else {}
+        parts = self.method, self.variables, FrontEnd(self.settings.encoder, encoder)
+        describer = self.method.describer(encoder, parts[2])
+        self._predictor = RetrievingPredictor(*parts, describer) if describer else Predictor(*parts)
+        self._open_index(with_added)
 
     def reconstruct(
         self, images: PictureLike | Sequence[PictureLike], category: str | None = None
@@ -46,7 +49,8 @@ class Model:
         Args:
             images: One view or a list, in any order and of any sizes: paths, PIL images, or
                 (H, W), (H, W, 3) or (H, W, 4) arrays of integers to 255 or floats to 1.
-            category: One of `categories`, to overrule the choice of a model that makes one.
+            category: One of `categories`, to overrule the choice of a model that makes one. A
+                model that retrieves then searches that category alone.
         """
         is_several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         views: Any = images if is_several else [images]
@@ -55,12 +59,33 @@ class Model:
             raise UserError(f"got {len(views)} pictures; give from 1 to {most} of one object")
         name = None if category is None else category_name(category)
         if name is not None and not self.method.takes_category:
-            raise UserError(f"{self.settings.method} takes no category; leave it out")
+            raise UserError(f"this {self.settings.method} model takes no category; leave it out")
         if name not in (None, *self.categories):
             raise UserError(f"category '{category}' is unknown; use {', '.join(self.categories)}")
-        pixels = self.frame_views(views, warn=True)
+        pixels = self.frame_views(views, warn=not self.settings.data.clutter)
         ((shape,),) = self.reconstruct_batch(pixels[None], [name], [len(views)])
         return shape
+
+    def add_shapes(
+        self, *paths: str | os.PathLike[str], category: str | None = None, overwrite: bool = False
+    ) -> list[str]:
+        """Lets the model retrieve more shapes, saves them in its run, and returns their ids.
+
+        Args:
+            paths: Mesh files, or folders as `recon-jax prepare meshes` takes them.
+            category: For all of them, in place of their folders' or their manifest's.
+            overwrite: Replace shapes that were added before under the same ids.
+        """
+        from recon_jax.inference.adding import add_meshes  # trimesh would slow `predict`
+
+        if not isinstance(self._predictor, RetrievingPredictor):
+            raise UserError(
+                f"{self._folder.path} retrieves no shapes, so it has no index to add to"
+            )
+        places = [Path(path).expanduser() for path in paths]
+        ids = add_meshes(self._folder, self._predictor.describer, places, category, overwrite)
+        self._open_index(with_added=True)
+        return ids
 
     def frame_views(self, views: Sequence[PictureLike], warn: bool = False) -> np.ndarray:
         """(V, S, S, 4) uint8 as the model sees them."""
@@ -83,19 +108,28 @@ class Model:
 
         The model chooses the category for a name that it does not know.
         """
-        numbers = np.array([self.category_number(name) for name in categories], np.int32)
-        for found in self._predictor(pixels, numbers, counts):
+        for found in self._predictor(pixels, categories, counts):
             yield [self._shape(found, index) for index in range(len(pixels))]
 
-    def category_number(self, name: str | None) -> int:
-        return self.categories.index(name) if name in self.categories else UNKNOWN_CATEGORY
+    def _open_index(self, with_added: bool) -> None:
+        if not isinstance(self._predictor, RetrievingPredictor):
+            return
+        encoder, folder = self._predictor.describer.fingerprint, self._folder
+        index = load_index(folder.index, encoder)
+        if with_added and folder.added.exists():
+            index = index.joined(load_index(folder.added, encoder))
+        self._predictor.use(index)
+        new = {name.category for name in index.names} - set(self.method.categories)
+        self.categories = (*self.method.categories, *sorted(new))
 
-    def _shape(self, found: Prediction, index: int) -> Shape:
-        category = None if found.category is None else self.categories[found.category[index]]
-        if found.voxels is not None:
-            return Shape.from_voxels(np.array(found.voxels[index]), category)
-        assert found.points is not None
-        return Shape(np.array(found.points[index]), category)
+    def _shape(self, found: Found, index: int) -> Shape:
+        (points, numbers, voxels), retrieved = found.prediction, found.retrieved[index]
+        category = None if numbers is None else self.categories[numbers[index]]
+        if voxels is not None:
+            return Shape.from_voxels(np.array(voxels[index]), category)
+        assert points is not None
+        category = retrieved[0].category if retrieved else category
+        return Shape(np.array(points[index]), category, retrieved=retrieved)
 
 
 def load(run: str | os.PathLike[str]) -> Model:

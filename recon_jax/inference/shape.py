@@ -16,6 +16,16 @@ _NEED_VOXELS = (".stl", ".binvox")
 _SURFACE_POINTS = 2048
 
 
+@dataclasses.dataclass(frozen=True)
+class Match:
+    """A retrieved shape, with its cosine similarity to the pictures and its (N, 3) points."""
+
+    id: str
+    category: str
+    similarity: float
+    points: np.ndarray = dataclasses.field(repr=False, compare=False)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Shape:
     """Y is up, the front faces +Z, and the object's bounding box is centred with diagonal 1.
@@ -25,11 +35,13 @@ class Shape:
         category: The training category that the model took the object for, or was told. None for
             a method that uses no category.
         voxels: (32, 32, 32) bool indexed [x, y, z], or None for a method that predicts points.
+        retrieved: For a method that retrieves, the most similar shapes. The first guided it.
     """
 
     points: np.ndarray
     category: str | None
     voxels: np.ndarray | None = None
+    retrieved: tuple[Match, ...] = ()
 
     @classmethod
     def from_voxels(cls, voxels: np.ndarray, category: str | None = None) -> Self:

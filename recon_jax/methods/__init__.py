@@ -8,6 +8,7 @@ from recon_jax.settings import named_class
 
 _BUILT_IN = {
     "ssmp": "recon_jax.methods.ssmp.method:SSMP",
+    "realpoint3d": "recon_jax.methods.realpoint3d.method:RealPoint3D",
     "wga_swin": "recon_jax.methods.wga_swin.method:WGASwin",
 }
 

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 
 from data_prep.schema import Truth
+from recon_jax.data.front_end import FrontEnd
+from recon_jax.data.retrieval import Describer, RetrievalSettings
 from recon_jax.data.settings import DataSettings, PictureSettings
 from recon_jax.methods.recipe import Recipe, TeacherRecipe
 from recon_jax.nn.encoders import EncoderSettings
@@ -19,10 +21,11 @@ Variables = dict[str, Any]
 # Each finished stage's variables by its name, and the encoder's starting ones under "encoder".
 Results = Mapping[str, Variables]
 # The method's truth, as `points` (B, M, 3) or `voxels` (B, 32, 32, 32); `category` (B,); and, in a
-# stage that takes them, `pictures` (B, V, ...).
+# stage that takes them, `pictures` (B, V, ...) and any `retrieved` shapes (B, P, 3).
 Batch = Mapping[str, jax.Array]
 
 UNKNOWN_CATEGORY = -1
+RETRIEVAL = "retrieval"  # among the starting encoder's variables, those of the retrieval encoder
 
 
 class RunSettings(Settings, frozen=True):
@@ -86,6 +89,21 @@ class FitStage:
     fit: Callable[[Results, Sequence[Mapping[str, np.ndarray]]], Variables]
 
 
+@dataclasses.dataclass(frozen=True)
+class IndexStage:
+    """Indexes the labelled shapes under `Method.retrieval`, keeping `points` of each.
+
+    The batches of later stages then hold the shape that each picture retrieves, which in training
+    is never its own or a near-duplicate.
+    """
+
+    name: str
+    points: int
+
+
+Stage = TrainStage | FitStage | IndexStage
+
+
 class Prediction(NamedTuple):
     """(B, N, 3) points or (B, 32, 32, 32) bool voxels, and any (B,) categories chosen."""
 
@@ -104,40 +122,59 @@ class Method(abc.ABC):
         truth: What it learns from and predicts.
         most_views: Of one object, in a prediction.
         takes_category: Whether a user may name the object's category.
+        retrieval: How it finds shapes like the object, if it has an `IndexStage`.
     """
 
     settings_type: ClassVar[type[RunSettings]]
     truth: ClassVar[Truth] = "points"
     most_views: ClassVar[int] = 128
-    takes_category: ClassVar[bool] = True
+    takes_category: bool = True
+    retrieval: RetrievalSettings | None = None
 
     def __init__(self, settings: RunSettings, categories: tuple[str, ...]) -> None:
         self.settings, self.categories = settings, categories
 
     @abc.abstractmethod
-    def stages(self) -> list[TrainStage | FitStage]:
+    def stages(self) -> Sequence[Stage]:
         """The run, in order."""
+
+    def category_number(self, name: str | None) -> int:
+        return self.categories.index(name) if name in self.categories else UNKNOWN_CATEGORY
 
     def starting_encoder(self) -> Variables:
         """What a new run downloads or draws before it writes anything."""
         s = self.settings
         return s.encoder.starting_variables(s.pictures.size, s.seed)
 
+    def describer(self, encoder: Variables, front_end: FrontEnd) -> Describer | None:
+        """What gives the features for `retrieval`, from the starting encoder's variables."""
+        if self.retrieval is None:
+            return None
+        s, variables = self.settings, encoder.get(RETRIEVAL, {})
+        return Describer(self.retrieval, variables, s.pictures, s.data.clutter_kinds, front_end)
+
     def for_prediction(self, variables: Variables) -> Variables:
         """The variables after any work that every prediction would otherwise repeat."""
         return variables
 
-    def encode_views(self, variables: Variables, pictures: jax.Array) -> jax.Array:
-        """The work on each view alone, to (B, V, ...), which evaluation does once."""
+    def encode_views(self, variables: Variables, pictures: jax.Array) -> Any:
+        """The work on each view alone, to (B, V, ...) arrays, which evaluation does once."""
         return pictures
 
-    def merge_views(self, variables: Variables, views: jax.Array) -> jax.Array:
+    def merge_views(self, variables: Variables, views: Any) -> Any:
         """The work whose shape depends on the number of views."""
         return views
 
+    def encode_shapes(self, variables: Variables, retrieved: jax.Array) -> jax.Array:
+        """The work on (B, P, 3) retrieved shapes alone, which prediction does once for each."""
+        return retrieved
+
     @abc.abstractmethod
-    def predict(self, variables: Variables, merged: jax.Array, category: jax.Array) -> Prediction:
-        """`category` is (B,) numbers, each `UNKNOWN_CATEGORY` unless the user names one."""
+    def predict(self, variables: Variables, merged: Any, category: jax.Array) -> Prediction:
+        """`category` is (B,) numbers, each `UNKNOWN_CATEGORY` unless the user names one.
+
+        With `retrieval`, `merged` is a pair: the merged views and the encoded shapes.
+        """
 
     @abc.abstractmethod
     def validation_loss(self, variables: Variables, batch: Batch) -> jax.Array:

@@ -17,6 +17,7 @@ class Recipe(Settings, frozen=True):
         halving_epochs: The rate halves this often, down to `final_learning_rate`. If None, it
             rises for a twentieth of the stage and then falls to that floor along a cosine.
         drop_epochs: Instead of either, the rate falls tenfold after each of these epochs.
+        decay_examples: Instead of those, it falls to 0.7 of itself after every so many examples.
         optimiser: "muon" orthogonalises each matrix's update, which speeds up a short run.
         checkpoints: How many times the stage validates and saves, evenly spaced.
     """
@@ -28,6 +29,7 @@ class Recipe(Settings, frozen=True):
     final_learning_rate: NonNegative
     halving_epochs: Count | None = None
     drop_epochs: tuple[Count, ...] = ()
+    decay_examples: Count | None = None
     optimiser: Literal["adamw", "muon"] = "adamw"
     weight_decay: NonNegative
     checkpoints: Count

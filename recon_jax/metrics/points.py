@@ -22,13 +22,13 @@ PROTOCOL = PointProtocol()
 
 def chamfer(a: np.ndarray, b: np.ndarray) -> float:
     """The mean distance from (N, 3) to (M, 3), plus the reverse."""
-    return float(_nearest(a, b).mean() + _nearest(b, a).mean())
+    return float(nearest(a, b).mean() + nearest(b, a).mean())
 
 
 def point_scores(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """`chamfer` and `f_score` of (N, 3) against the first `PROTOCOL.points` of (M, 3)."""
     truth = truth[: PROTOCOL.points]
-    there, back = _nearest(predicted, truth), _nearest(truth, predicted)
+    there, back = nearest(predicted, truth), nearest(truth, predicted)
     return {
         "chamfer": float(100 * (there.mean() + back.mean())),
         "f_score": f_score(there, back, PROTOCOL.f_score_threshold),
@@ -41,5 +41,6 @@ def f_score(there: np.ndarray, back: np.ndarray, threshold: float) -> float:
     return float(2 * precision * recall / (precision + recall)) if precision else 0.0
 
 
-def _nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:
+def nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Each of (Q, 3) queries' distance to its nearest of (N, 3) points."""
     return KDTree(points, balanced_tree=False).query(queries)[0]

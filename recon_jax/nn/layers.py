@@ -84,6 +84,7 @@ class BatchNorm(nn.Module):
     """PyTorch's, over (..., C). Being one multiply-add, it needs half of Flax's memory."""
 
     train: bool
+    epsilon: float = 1e-5
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -98,7 +99,8 @@ class BatchNorm(nn.Module):
             unbiased = variance * (len(rows) / max(len(rows) - 1, 1))
             running_mean.value += 0.1 * (mean - running_mean.value)
             running_variance.value += 0.1 * (unbiased - running_variance.value)
-        gain = self.param("scale", nn.initializers.ones, channels) * lax.rsqrt(variance + 1e-5)
+        scale = self.param("scale", nn.initializers.ones, channels)
+        gain = scale * lax.rsqrt(variance + self.epsilon)
         offset = self.param("bias", nn.initializers.zeros, channels) - mean * gain
         return (x * gain + offset).astype(x.dtype)
 

@@ -19,15 +19,18 @@ _PYTORCH_NAMES = {
 _KERNEL_AXES = {2: (1, 0), 4: (2, 3, 1, 0)}
 
 
-def load_pretrained(source: str, wanted: dict[str, Any]) -> dict[str, Any]:
+def load_pretrained(
+    source: str, wanted: dict[str, Any], section: str = "encoder"
+) -> dict[str, Any]:
     """Fills every variable of a module from a checkpoint.
 
     Args:
         source: A safetensors file, a folder that holds `model.safetensors`, or a Hugging Face
             repository.
         wanted: The module's variables; only their shapes are read.
+        section: Of the config, for messages.
     """
-    path = _find(source)
+    path = _find(source, section)
     try:
         checkpoint = safetensors.safe_open(path, "numpy")
     except (OSError, safetensors.SafetensorError) as error:
@@ -42,15 +45,15 @@ def load_pretrained(source: str, wanted: dict[str, Any]) -> dict[str, Any]:
             value = value.transpose(_KERNEL_AXES.get(value.ndim))
         if value is None or value.shape != expected.shape:
             raise UserError(
-                f"{source} has no '{name}' that fits config.encoder.name; "
-                "give config.encoder.weights for that encoder"
+                f"{source} has no '{name}' that fits config.{section}.name; "
+                f"give config.{section}.weights for that encoder"
             )
         return np.ascontiguousarray(value, np.float32)
 
     return dict(traverse_util.path_aware_map(read, wanted))
 
 
-def _find(source: str) -> Path:
+def _find(source: str, section: str) -> Path:
     if (local := Path(source).expanduser()).exists():
         return local / _FILE if local.is_dir() else local
     import huggingface_hub
@@ -59,6 +62,6 @@ def _find(source: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(source, _FILE))
     except Exception as error:  # its HTTP client's errors share no base with its own
         raise UserError(
-            f"config.encoder.weights is '{source}', which is not on disk and cannot be fetched "
+            f"config.{section}.weights is '{source}', which is not on disk and cannot be fetched "
             f"from Hugging Face ({type(error).__name__}); give a folder that holds {_FILE}"
         ) from error

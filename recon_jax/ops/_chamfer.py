@@ -21,6 +21,7 @@ def chamfer_distance(
     *,
     a_mask: ArrayLike | None = None,
     b_mask: ArrayLike | None = None,
+    reverse_weight: float = 1,
 ) -> jax.Array:
     """The mean distance from each point of `a` to its nearest in `b`, plus the reverse.
 
@@ -30,6 +31,7 @@ def chamfer_distance(
         squared: Average squared distances instead of Euclidean ones.
         a_mask: (..., N), true for real points.
         b_mask: (..., M), true for real points.
+        reverse_weight: Of the mean from `b` to `a`.
 
     Returns:
         (...) distances. A pair in which either cloud is wholly masked gives 0.
@@ -39,7 +41,7 @@ def chamfer_distance(
 
     def one_pair(a: jax.Array, a_mask: jax.Array, b: jax.Array, b_mask: jax.Array) -> jax.Array:
         there = _mean_nearest(a, a_mask, b, b_mask, squared)
-        return there + _mean_nearest(b, b_mask, a, a_mask, squared)
+        return there + reverse_weight * _mean_nearest(b, b_mask, a, a_mask, squared)
 
     return jnp.vectorize(one_pair, signature="(n,d),(n),(m,d),(m)->()")(a, a_mask, b, b_mask)
 

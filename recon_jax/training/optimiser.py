@@ -18,6 +18,9 @@ def learning_rate(recipe: Recipe, objects: int) -> Callable[[Any], Any]:
     if recipe.drop_epochs:
         drops = {epoch * recipe.epoch_steps(objects): 0.1 for epoch in recipe.drop_epochs}
         return optax.piecewise_constant_schedule(peak, drops)
+    if recipe.decay_examples:
+        period = max(1, recipe.decay_examples // recipe.batch_size)
+        return optax.exponential_decay(peak, period, 0.7, staircase=True, end_value=floor)
     if recipe.halving_epochs:
         period = recipe.halving_epochs * recipe.epoch_steps(objects)
         return optax.exponential_decay(peak, period, 0.5, staircase=True, end_value=floor)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import filelock
 import numpy as np
@@ -13,6 +13,7 @@ from flax import traverse_util
 
 from data_prep.errors import UserError
 from data_prep.files import STAGING_PREFIX, read_versioned_json, staged, write_json
+from recon_jax.data.shape_index import ShapeIndex
 from recon_jax.methods import checked_settings
 from recon_jax.methods.base import Variables
 
@@ -20,6 +21,7 @@ FORMAT_VERSION = 1
 _DESCRIPTION = "run.json"
 _LOCK = ".lock"
 _ABSENT = "not set"
+_REMEDY = "choose another --workdir, or remove this one"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +33,19 @@ class Description:
         categories: The names that the model's category numbers stand for.
         data_folder: Where the dataset was, or None for the procedural one.
         data_fingerprint: Identifies the dataset wherever it is.
+        backgrounds_folder: Where the user's backgrounds were, if there were any.
+        backgrounds: The hashes of their files, by split.
     """
 
     config: dict[str, Any]
     categories: list[str]
     data_folder: str | None
     data_fingerprint: str
+    backgrounds_folder: str | None = None
+    backgrounds: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+
+    def with_backgrounds(self, folder: str, splits: dict[str, list[str]]) -> Self:
+        return dataclasses.replace(self, backgrounds_folder=folder, backgrounds=splits)
 
 
 class RunFolder:
@@ -45,12 +54,16 @@ class RunFolder:
     Attributes:
         encoder: The encoder's starting variables, which a frozen one keeps.
         weights: The best variables so far, with their stage, step and score as metadata.
+        index: The training shapes that a retrieving method searches.
+        added: Those that the user has added to them.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.encoder = path / "encoder.safetensors"
         self.weights = path / "weights.safetensors"
+        self.index = path / "index.safetensors"
+        self.added = path / "added.safetensors"
 
     def stage_result(self, stage: str) -> Path:
         """Exists once the stage is finished."""
@@ -62,40 +75,54 @@ class RunFolder:
     def logs(self, stage: str) -> Path:
         return self.path / "logs" / stage
 
-    def evaluation(self, split: str) -> Path:
-        return self.path / "eval" / f"{split}.json"
+    def evaluation(self, split: str, cluttered: bool = False) -> Path:
+        return self.path / "eval" / f"{split}{'_cluttered' * cluttered}.json"
 
     def description(self) -> Description:
         if not (self.path / _DESCRIPTION).is_file():
             problem = f"has no {_DESCRIPTION}" if self.path.exists() else "does not exist"
             raise UserError(f"{self.path} {problem}; give the --workdir of a training run")
         content = read_versioned_json(self.path / _DESCRIPTION, FORMAT_VERSION)
-        return Description(*(content[field.name] for field in dataclasses.fields(Description)))
+        known = {field.name for field in dataclasses.fields(Description)} & content.keys()
+        return Description(**{name: content[name] for name in known})
 
-    def check_fits(self, config: dict[str, Any], data_fingerprint: str | None = None) -> None:
-        """Passes if the folder is new, is empty or holds this same run."""
-        remedy = "choose another --workdir, or remove this one"
+    def check_fits(self, config: dict[str, Any]) -> None:
+        """Passes if the folder is new, is empty or holds a run with these settings."""
         if not (self.path / _DESCRIPTION).is_file():
             if self.path.exists() and (self.path.is_file() or any(self._foreign_files())):
                 raise UserError(
                     f"{self.path} is not empty and is not a run; choose another --workdir"
                 )
             return
-        found = self.description()
-        stored = found.config
+        stored = self.description().config
         if stored["method"] == config["method"]:  # settings newer than the run take their defaults
             stored = checked_settings(stored).model_dump(mode="json")
         there, here = (traverse_util.flatten_dict(c, sep=".") for c in (stored, config))
         for name in there | here:
-            if (old := there.get(name, _ABSENT)) != (new := here.get(name, _ABSENT)):
+            old, new = there.get(name, _ABSENT), here.get(name, _ABSENT)
+            # Backgrounds are known by their content, and so can move.
+            if old != new and name != "data.backgrounds":
                 raise UserError(
                     f"{self.path} holds a different run: config.{name} is {old} there and "
-                    f"{new} here; {remedy}"
+                    f"{new} here; {_REMEDY}"
                 )
-        if data_fingerprint not in (None, found.data_fingerprint):
+
+    def check_fits_data(self, wanted: Description) -> None:
+        """`check_fits`, and that any run here has the same dataset and backgrounds."""
+        self.check_fits(wanted.config)
+        if not (self.path / _DESCRIPTION).is_file():
+            return
+        found = self.description()
+        if wanted.backgrounds != found.backgrounds:
+            source = found.backgrounds_folder and f"{found.backgrounds_folder} as it was"
+            raise UserError(
+                f"{self.path} holds a run on different backgrounds ({source or 'generated ones'}); "
+                f"{_REMEDY}"
+            )
+        if wanted.data_fingerprint != found.data_fingerprint:
             data = found.data_folder or "procedural furniture"
             raise UserError(
-                f"{self.path} holds a run on different data ({data} as it was); {remedy}"
+                f"{self.path} holds a run on different data ({data} as it was); {_REMEDY}"
             )
 
     @contextlib.contextmanager
@@ -109,7 +136,7 @@ class RunFolder:
                 f"another process is training in {self.path}; wait, or choose another --workdir"
             ) from error
         with lock:
-            self.check_fits(description.config, description.data_fingerprint)
+            self.check_fits_data(description)
             content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(description)}
             write_json(self.path / _DESCRIPTION, content)
             yield
@@ -129,6 +156,24 @@ def save_variables(path: Path, variables: Variables, **metadata: str) -> None:
 def load_variables(path: Path) -> Variables:
     with _opened(path) as file:
         return traverse_util.unflatten_dict({n: file.get_tensor(n) for n in file.keys()}, sep="/")  # noqa: SIM118
+
+
+def load_index(path: Path, encoder: str) -> ShapeIndex:
+    """Opens an index whose features must come from the describer with that fingerprint."""
+    remedy = "restore this run's own"
+    try:
+        index = ShapeIndex.from_arrays(load_variables(path))
+    except (KeyError, ValueError) as error:
+        raise UserError(f"{path} is not an index of shapes; {remedy}") from error
+    if not len(index):
+        raise UserError(f"{path} holds no shapes to retrieve; {remedy}")
+    if index.encoder != encoder:
+        raise UserError(
+            f"{path} was built by another encoder, or with other retrieval settings, so its "
+            f"features cannot be compared with this run's; {remedy}, or remove it if "
+            "`recon-jax add` wrote it"
+        )
+    return index
 
 
 def load_metadata(path: Path) -> dict[str, str]:

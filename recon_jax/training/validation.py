@@ -1,6 +1,7 @@
 """Scores weights on the validation split, and keeps the best."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 from recon_jax.compiling import fast_jit
 from recon_jax.data.chunks import padded_chunks
+from recon_jax.data.clutter import Backgrounds
 from recon_jax.data.dataset import Dataset
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.methods.base import Method, Variables
@@ -25,8 +27,17 @@ class Validator:
         examples: How many there are, each with as many views as a training example.
     """
 
-    def __init__(self, method: Method, dataset: Dataset, front_end: FrontEnd) -> None:
-        settings, rows = method.settings, dataset.rows_with(method.truth, "validation")
+    def __init__(
+        self,
+        method: Method,
+        dataset: Dataset,
+        front_end: FrontEnd,
+        backgrounds: Backgrounds,
+        retrieved: Callable[[jax.Array], np.ndarray] | None = None,
+    ) -> None:
+        """`retrieved` gives the (B, P, 3) shapes that the front end's (B, V, ...) pictures find."""
+        settings, rng = method.settings, np.random.default_rng(0)
+        rows = dataset.rows_with(method.truth, "validation", settings.data.category)
         views = settings.data.views
         most = max(1, settings.data.validation_pictures // views)
         rows = rows[:: math.ceil(len(rows) / most) or 1]
@@ -35,7 +46,7 @@ class Validator:
             for row in rows
             for number in range(min(row.views // views, most // len(rows)))
         ]
-        self.examples, self._truth = len(examples), method.truth
+        self.examples = len(examples)
         self._placement, self._score = place(_CHUNK), fast_jit(method.validation_loss)
         # Tokens are small and slow to make; standardised pictures are large and quick.
         self._front_end, self._keeps_tokens = front_end, settings.encoder.frozen
@@ -43,17 +54,20 @@ class Validator:
         for chunk, count in padded_chunks(examples, _CHUNK):
             encoded = [dataset.record(row).views[span] for row, span in chunk]
             pixels = np.stack([list(map(settings.pictures.pixels, each)) for each in encoded])
-            truths = np.stack(
-                [dataset.truth(self._truth, row, PROTOCOL.points) for row, _ in chunk]
-            )
-            kept = front_end(pixels) if self._keeps_tokens else pixels
-            self._chunks.append((kept, truths, count))
+            for number in np.flatnonzero(rng.random(_CHUNK) < settings.data.clutter):
+                pixels[number] = [backgrounds.behind(view, rng) for view in pixels[number]]
+            truths = [dataset.truth(method.truth, row, PROTOCOL.points) for row, _ in chunk]
+            pictures = front_end(pixels)
+            others: dict[str, np.ndarray] = {method.truth: np.stack(truths)}
+            if retrieved:
+                others["retrieved"] = retrieved(pictures)
+            self._chunks.append((pictures if self._keeps_tokens else pixels, others, count))
 
     def __call__(self, variables: Variables) -> float:
         variables, total = jax.device_put(variables, self._placement.state), 0.0
-        for kept, truths, count in self._chunks:
+        for kept, others, count in self._chunks:
             pictures = kept if self._keeps_tokens else self._front_end(np.asarray(kept))
-            batch = {"pictures": pictures, self._truth: truths}
+            batch = {"pictures": pictures, **others}
             scores = self._score(variables, jax.device_put(batch, self._placement.batch))
             total += float(np.asarray(scores)[:count].sum())
         return total / self.examples

@@ -28,6 +28,7 @@ from recon_jax.methods.ssmp.autoencoder import PointAutoencoder
 from recon_jax.methods.ssmp.decoders import Decoder
 from recon_jax.methods.ssmp.network import Network
 from recon_jax.methods.ssmp.settings import SSMPSettings
+from recon_jax.nn.encoders import graft_encoder
 from recon_jax.nn.initialise import initialise
 from recon_jax.settings import named_class
 
@@ -111,9 +112,7 @@ class SSMP(Method):
         variables = initialise(
             self.network.clone(encoder=None), s.seed, tokens, priors=done["priors"]
         )
-        for collection, values in {} if s.encoder.frozen else encoder.items():
-            variables.setdefault(collection, {})["encoder"] = values
-        return variables
+        return variables if s.encoder.frozen else graft_encoder(variables, encoder)
 
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
         """Eq. 16, and the cross-entropy of the classifier that picks the prior."""

@@ -26,7 +26,7 @@ from recon_jax.methods.base import (
 from recon_jax.methods.wga_swin.mean_shapes import mean_shapes
 from recon_jax.methods.wga_swin.network import Network
 from recon_jax.methods.wga_swin.settings import MOST_VIEWS, WGASwinSettings
-from recon_jax.nn.encoders import published_variables
+from recon_jax.nn.encoders import graft_encoder, published_variables
 from recon_jax.nn.initialise import initialise
 from recon_jax.nn.swin import Swin
 
@@ -103,8 +103,8 @@ class WGASwin(Method):
         for name, published in encoder.pop(_NEXT_BLOCKS, {}).items():
             # A WGA block has no place for the table of relative positions.
             params[name] |= _fitting(published, params[name])
-        for collection, values in {} if s.encoder.frozen else encoder.items():
-            variables.setdefault(collection, {})["encoder"] = values
+        if not s.encoder.frozen:
+            variables = graft_encoder(variables, encoder)
         return variables | {"mean_shapes": done["mean_shapes"]}
 
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:

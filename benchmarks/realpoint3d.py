@@ -1,0 +1,158 @@
+"""RealPoint3D's training step, prediction and retrieval at the paper's size, beside its twin.
+
+The weights and the index's features are random, which does not change the time.
+"""
+
+import argparse
+import functools
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.clouds import cloud_pairs
+from benchmarks.contest import Timed, compare, our_step, twin_step
+
+_TITLES = {
+    "step": "Step, batch {0.batch}",
+    "new": "Network, given a match not seen before",
+    "given": "Network, given a match seen before",
+    "retrieval": "Retrieval, {0.shapes:,} shapes",
+    "whole": "Whole prediction, {0.shapes:,} shapes",
+}
+
+
+class Work(NamedTuple):
+    kind: str
+    batch: int = 0
+    shapes: int = 1
+
+    def __str__(self) -> str:
+        return _TITLES[self.kind].format(self)
+
+    def inputs(self) -> dict[str, np.ndarray]:
+        objects = self.batch or 1
+        pixels = np.random.default_rng(0).integers(256, size=(objects, 1, 128, 128, 4), dtype="u1")
+        pixels[..., 3] = 255
+        points, retrieved = cloud_pairs("unlike", objects, 1024)
+        return {"pictures": pixels, "points": points, "retrieved": retrieved}
+
+    def features(self) -> np.ndarray:
+        """(shapes, 1, 4096) float16, of about length 1."""
+        rng = np.random.default_rng(0)
+        return (rng.random((self.shapes, 1, 4096), np.float32) / 37).astype(np.float16)
+
+    def agrees(self, ours: Any, twins: Any) -> bool:
+        return np.abs(np.float64(twins) - ours).mean() < 0.02 * np.abs(ours).mean()
+
+
+def paper_method() -> Any:
+    from recon_jax.config import load_config
+    from recon_jax.methods import build_method
+
+    # Without jitter the two sides' first losses can be compared; it costs next to nothing.
+    changes = {"retrieval.encoder.weights": "", "branch.jitter": 0.0}
+    return build_method(load_config("configs/realpoint3d.py:shapenet", changes), ("object",))
+
+
+def write_weights(path: Path) -> Timed:
+    import jax
+
+    method = paper_method()
+    path.write_bytes(pickle.dumps(jax.device_get(method.new_network({"encoder": {}}))))
+    path.with_suffix(".vgg").write_bytes(pickle.dumps(jax.device_get(method.starting_encoder())))
+    return lambda: None
+
+
+def read_vgg(work: Work, weights: Path) -> dict:
+    is_needed = work.kind in ("retrieval", "whole")
+    return pickle.loads(weights.with_suffix(".vgg").read_bytes()) if is_needed else {}
+
+
+def ours(work: Work, weights: Path) -> Timed:
+    from recon_jax.data.front_end import FrontEnd
+    from recon_jax.data.shape_index import Name, ShapeIndex
+    from recon_jax.inference.predictor import RetrievingPredictor
+
+    method, inputs, variables = paper_method(), work.inputs(), pickle.loads(weights.read_bytes())
+    if work.batch:
+        return our_step(method, variables, inputs)
+    pixels, front_end = inputs["pictures"], FrontEnd(method.settings.encoder, {})
+    vgg = read_vgg(work, weights)
+    describer = vgg and method.describer(vgg, front_end)
+    names = [Name(str(number), "object", str(number)) for number in range(work.shapes)]
+    clouds = np.broadcast_to(inputs["retrieved"], (work.shapes, 1024, 3))
+    index = ShapeIndex(names, work.features(), clouds, "", 137)
+    predictor = RetrievingPredictor(method, variables, front_end, describer)
+    predictor.use(index)
+
+    def given() -> np.ndarray:
+        if work.kind == "new":
+            predictor.use(index)  # which forgets the shapes seen
+        return predictor.given(pixels, np.zeros(1, int)).points
+
+    if work.kind == "retrieval":
+        return lambda: index.search(describer(front_end(pixels)), 3)[1]
+    if work.kind == "whole":
+        return lambda: next(predictor(pixels, [None], [1])).prediction.points
+    return given
+
+
+def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
+    import torch
+    from torch.nn import functional
+
+    from benchmarks.twins.realpoint3d import VGG, Twin, squared_chamfer, standardised
+
+    def fastest(function: Callable) -> Callable:
+        if not compiled:
+            return function
+        return torch.compile(torch.autocast(device, torch.bfloat16)(function))
+
+    inputs = work.inputs()
+    torch.backends.cudnn.benchmark = True
+    model = Twin(pickle.loads(weights.read_bytes())).to(device).train(bool(work.batch))
+    generate, encode_shape = fastest(model), fastest(model.encode_shape)
+
+    def loss(pictures: torch.Tensor, points: torch.Tensor, retrieved: torch.Tensor) -> torch.Tensor:
+        found = generate(standardised(pictures[:, 0]), encode_shape(retrieved))
+        return 1000 * squared_chamfer(found.float(), points) + model.penalty()
+
+    if work.batch:
+        return twin_step(loss, torch.optim.Adam(model.parameters(), fused=True), inputs, device)
+    cloud = torch.from_numpy(inputs["retrieved"]).to(device)
+    code = functools.cache(lambda number: encode_shape(cloud))
+    if variables := read_vgg(work, weights):
+        describe = fastest(VGG.on(variables["retrieval"]["params"]).to(device))
+        features = torch.from_numpy(work.features()[:, 0]).to(device).float()
+
+    @torch.no_grad()
+    def predict() -> np.ndarray:
+        picture, number = standardised(torch.from_numpy(inputs["pictures"][:, 0]).to(device)), 0
+        if variables:
+            feature = describe(functional.interpolate(picture, 224, mode="bilinear")).float()
+            best = (features @ functional.normalize(feature)[0]).topk(3)
+            if work.kind == "retrieval":
+                return best.values.cpu().numpy()
+            number = int(best.indices[0])
+        if work.kind == "new":
+            code.cache_clear()
+        return generate(picture, code(number)).float().cpu().numpy()
+
+    return predict
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--batches", type=int, nargs="*", default=[4, 32], help="of a step")
+    parser.add_argument("--shapes", type=int, nargs="*", default=[500, 50_000], help="in the index")
+    arguments = parser.parse_args()
+    works = [Work("step", batch) for batch in arguments.batches] + [Work("given"), Work("new")]
+    works += [Work(kind, shapes=n) for kind in ("retrieval", "whole") for n in arguments.shapes]
+    compare(works, write_weights, ours, twin)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Adds a user's meshes to a trained run's index."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import filelock
+
+from data_prep.errors import UserError
+from data_prep.records import RecordSettings
+from data_prep.schema import Record, category_name
+from data_prep.sources import mesh_folder
+from data_prep.writer import Job, run_jobs
+from recon_jax.data.retrieval import Describer
+from recon_jax.data.shape_index import Name, ShapeIndex
+from recon_jax.training.indexing import index_shapes
+from recon_jax.training.run_folder import RunFolder, load_index, save_variables
+
+
+def add_meshes(
+    folder: RunFolder,
+    describer: Describer,
+    paths: Sequence[Path],
+    category: str | None,
+    overwrite: bool,
+) -> list[str]:
+    """Renders the meshes as `prepare` does, stores them in the run, and returns their ids."""
+    trained = load_index(folder.index, describer.fingerprint)
+    settings = RecordSettings(describer.settings.views, trained.view_side, points=2048)
+    jobs = [job for path in paths for job in _jobs(path, settings, category)]
+    with filelock.FileLock(folder.added.with_name(".added.lock")):
+        earlier = trained.only([])
+        if folder.added.exists():
+            earlier = load_index(folder.added, describer.fingerprint)
+        jobs = _without_clashes(jobs, trained, trained.only([]) if overwrite else earlier)
+        new = index_shapes(describer, _shapes(jobs), trained.points.shape[1])
+        if new is None:
+            raise UserError("no shape was added; mend the causes above")
+        ids = [name.id for name in new.names]
+        replaced = set(ids)
+        kept = [number for number, name in enumerate(earlier.names) if name.id not in replaced]
+        save_variables(folder.added, earlier.only(kept).joined(new).to_arrays())
+    return ids
+
+
+def _jobs(path: Path, settings: RecordSettings, category: str | None) -> list[Job]:
+    if not path.exists():
+        raise UserError(f"{path} does not exist; give mesh files, or folders of them")
+    jobs = (
+        mesh_folder.list_jobs(path, settings)
+        if path.is_dir()
+        else [mesh_folder.one_job(path, settings)]
+    )
+    if not category:
+        return jobs
+    name = category_name(category)
+    return [dataclasses.replace(j, entry=dataclasses.replace(j.entry, category=name)) for j in jobs]
+
+
+def _without_clashes(jobs: list[Job], trained: ShapeIndex, earlier: ShapeIndex) -> list[Job]:
+    taken = {name.id: "a training shape has its id; rename it" for name in trained.names}
+    taken |= {
+        name.id: "that id was added before; rename it, or overwrite" for name in earlier.names
+    }
+    kept = []
+    for job in jobs:
+        if cause := taken.get(job.entry.id):
+            print(f"Skipped {job.origin}: {cause}", file=sys.stderr)
+        else:
+            taken[job.entry.id] = f"{job.origin} has the same id; rename it"
+            kept.append(job)
+    return kept
+
+
+def _shapes(jobs: list[Job]) -> Iterator[tuple[Name, Record]]:
+    for job, record in run_jobs(jobs, "add", workers=1 if len(jobs) < 16 else None):
+        if isinstance(record, UserError):
+            continue
+        if record.points is None:
+            print(f"Skipped {job.origin}: its manifest marks it as unlabelled", file=sys.stderr)
+            continue
+        yield Name(job.entry.id, job.entry.category, job.entry.group), record

@@ -1,0 +1,82 @@
+"""Builds a run's index of shapes, and finds each training picture's match in it."""
+
+import itertools
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from data_prep.errors import UserError
+from data_prep.images import open_picture
+from data_prep.schema import Record
+from recon_jax.data.chunks import padded_chunks
+from recon_jax.data.dataset import Dataset, Row
+from recon_jax.data.pictures import PictureSource
+from recon_jax.data.retrieval import Describer
+from recon_jax.data.shape_index import NO_MATCH, Name, ShapeIndex
+
+_CHUNK = 16
+
+
+def check_groups(rows: list[Row]) -> None:
+    """Refuses labelled objects among which a picture could only find its own shape."""
+    if len({row.group for row in rows}) < 2:
+        raise UserError(
+            f"'{rows[0].id}' and its near-duplicates are the only labelled training shapes, so it "
+            "has no other to retrieve; add shapes, or train without retrieval "
+            "(--config.model.variant=v1)"
+        )
+
+
+def index_shapes(
+    describer: Describer, shapes: Iterable[tuple[Name, Record]], points: int
+) -> ShapeIndex | None:
+    """Keeps that many points of each shape. Returns None if there is no shape."""
+    names, features, clouds, side = [], [], [], 0
+    for name, record in shapes:
+        assert record.points is not None
+        names.append(name)
+        features.append(describer.of_shape(record, name.id).astype(np.float16))
+        clouds.append(record.points[:points].copy())
+        side = side or max(open_picture(record.views[0]).size)
+    if not names:
+        return None
+    return ShapeIndex(names, np.stack(features), np.stack(clouds), describer.fingerprint, side)
+
+
+def index_rows(describer: Describer, dataset: Dataset, rows: list[Row], points: int) -> ShapeIndex:
+    shapes = (
+        (Name(row.id, row.category, row.group), dataset.record(row))
+        for row in tqdm(rows, "index", leave=False, unit="shape", disable=None)
+    )
+    index = index_shapes(describer, shapes, points)
+    assert index is not None
+    return index
+
+
+def training_matches(
+    describer: Describer,
+    index: ShapeIndex,
+    rows: list[Row],
+    pictures: PictureSource,
+    clutter_kinds: list[bool],
+) -> np.ndarray:
+    """(objects, views, 2): the shape that each view finds, clean and cluttered, outside its group.
+
+    A network that could find its own shape would learn to copy an input that it never has later.
+    """
+    matches = np.full((len(rows), max(map(pictures.views, rows)), 2), NO_MATCH, np.int32)
+    places = [
+        (number, view, int(cluttered))
+        for number, row in enumerate(rows)
+        for view, cluttered in itertools.product(range(pictures.views(row)), clutter_kinds)
+    ]
+    rng, plain = np.random.default_rng(0), jax.jit(pictures.augmenter.plain)
+    chunks = list(padded_chunks(places, _CHUNK))
+    for chunk, _ in tqdm(chunks, "match", leave=False, unit="batch", disable=None):
+        taken = [[pictures.take(rows[n], view, bool(kind), rng)] for n, view, kind in chunk]
+        own = [rows[number].group for number, *_ in chunk]
+        found, _ = index.search(describer(plain(np.array(taken))), skipped_groups=own)
+        matches[tuple(np.transpose(chunk))] = found[:, 0]
+    return matches
