@@ -10,6 +10,7 @@ from scipy import spatial
 
 from benchmarks.clouds import cloud_pairs
 from benchmarks.timing import against_ours, median_seconds, print_header, print_row
+from benchmarks.twins import nearest
 from recon_jax import ops
 from recon_jax.compiling import fast_jit
 
@@ -23,16 +24,8 @@ CASES = [
 
 
 def with_pytorch(a: np.ndarray, b: np.ndarray) -> float:
-    """The fastest form we found: `cdist` takes longer, and differentiating it ten times as long."""
-
     def mean_nearest(queries: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
-        with torch.no_grad():
-            lengths = points.square().sum(dim=1)
-            nearest = [
-                torch.addmm(lengths, block, points.T, alpha=-2).min(dim=1).indices
-                for block in queries.split(256)
-            ]
-        return (queries - points[torch.cat(nearest)]).norm(dim=1).mean()
+        return (queries - points[nearest(queries, points)]).norm(dim=1).mean()
 
     x, y = torch.from_numpy(a).requires_grad_(), torch.from_numpy(b).requires_grad_()
     total = sum(mean_nearest(p, q) + mean_nearest(q, p) for p, q in zip(x, y, strict=True))
@@ -40,8 +33,8 @@ def with_pytorch(a: np.ndarray, b: np.ndarray) -> float:
     return total.item()
 
 
-def with_tree(nearest: Callable[..., np.ndarray], a: np.ndarray, b: np.ndarray) -> float:
-    return sum(nearest(p, q).mean() + nearest(q, p).mean() for p, q in zip(a, b, strict=True))
+def with_tree(gaps: Callable[..., np.ndarray], a: np.ndarray, b: np.ndarray) -> float:
+    return sum(gaps(p, q).mean() + gaps(q, p).mean() for p, q in zip(a, b, strict=True))
 
 
 def compare(kind: str, batch: int, points: int) -> None:

@@ -1,4 +1,4 @@
-"""kNN and farthest point sampling, beside PyTorch, pykdtree and fpsample."""
+"""kNN, ball query and farthest point sampling, beside PyTorch, pykdtree and fpsample."""
 
 import fpsample
 import jax
@@ -8,10 +8,12 @@ from pykdtree.kdtree import KDTree
 
 from benchmarks.clouds import cloud_pairs
 from benchmarks.timing import against_ours, median_seconds, print_header, print_row
+from benchmarks.twins.realpoint3d import ball_query
 from recon_jax import ops
 
 CASES = [(32, 2048), (8, 300), (4, 10_000)]
 K = 16
+RADIUS, BALL = 0.1, 64
 
 
 def compare_knn(batch: int, points: int) -> None:
@@ -26,6 +28,22 @@ def compare_knn(batch: int, points: int) -> None:
     ours, *others = (np.stack(call()) for call in contenders.values())
     for distances in others:
         np.testing.assert_allclose(distances, ours, atol=1e-3)
+    print_row([f"{batch} × {points:,}", *against_ours(median_seconds(contenders))])
+
+
+def compare_balls(batch: int, points: int) -> None:
+    """Around a quarter of the points. A tree gives the nearest k in a ball, not the first k."""
+    clouds = cloud_pairs("same", batch, points)[0]
+    centres = np.ascontiguousarray(clouds[:, : points // 4])
+    placed, pairs = jax.device_put((centres, clouds)), list(zip(centres, clouds, strict=True))
+    tensors = list(zip(torch.from_numpy(centres), torch.from_numpy(clouds), strict=True))
+    contenders = {
+        "ours": lambda: jax.block_until_ready(ops.ball_query(*placed, RADIUS, BALL)),
+        "PyTorch": lambda: [ball_query(p, q, RADIUS, BALL) for p, q in tensors],
+        "pykdtree": lambda: [KDTree(q).query(p, BALL, 0, RADIUS) for p, q in pairs],
+    }
+    # `cdist` rounds a few points to the other side of the radius.
+    assert np.mean(np.stack(contenders["PyTorch"]()) == contenders["ours"]()) > 0.999
     print_row([f"{batch} × {points:,}", *against_ours(median_seconds(contenders))])
 
 
@@ -48,6 +66,9 @@ if __name__ == "__main__":
     print_header([f"kNN, k = {K}", "Ours", "PyTorch", "pykdtree"], ["jax", "torch", "pykdtree"])
     for case in CASES:
         compare_knn(*case)
+    print_header([f"Balls of {BALL}", "Ours", "PyTorch", "pykdtree"], ["jax", "torch", "pykdtree"])
+    for case in CASES:
+        compare_balls(*case)
     print_header(["Farthest quarter", "Ours", "fpsample", "bucketed"], ["jax", "fpsample"])
     for case in CASES:
         compare_sampling(*case)

@@ -6,7 +6,7 @@ from scipy.special import softmax
 from support import pairwise, reference_chamfer
 
 from recon_jax import ops
-from recon_jax.ops import _attention, _chamfer
+from recon_jax.ops import _attention, _chamfer, _searches
 
 
 def clouds(seed, *shapes):
@@ -144,6 +144,25 @@ def test_knn_matches_float64():
         np.testing.assert_allclose(distances[i], nearest, rtol=1e-5)
         expected = np.where(nearest < np.inf, gaps.argsort()[:, :5], -1)
         np.testing.assert_array_equal(indices[i], expected)
+
+
+@pytest.mark.parametrize("search", [_searches.nearest_by_blocks, _searches.nearest_by_sorting])
+@pytest.mark.parametrize(("count", "k"), [(1, 1), (20, 20), (700, 2)])
+def test_each_platforms_knn_gives_ties_to_the_lower_index(search, count, k):
+    """On a small lattice, where distances are exact and most are tied."""
+    rng = np.random.default_rng(count)
+    queries, points = (rng.integers(9, size=(n, 3)).astype(np.float32) for n in (300, count))
+    expected = pairwise(queries, points).argsort(kind="stable")[:, :k]
+    np.testing.assert_array_equal(jax.jit(search, static_argnums=2)(queries, points, k), expected)
+
+
+@pytest.mark.parametrize("radius", [1, 3, 20])
+def test_balls_leave_out_their_rim_whether_empty_or_full(radius):
+    queries, points = np.split(np.random.default_rng(0).integers(9, size=(440, 3)), [140])
+    found = np.asarray(ops.ball_query(queries, points, radius, 70))
+    for row, gaps in zip(found, pairwise(queries, points), strict=True):
+        inside = list(np.flatnonzero(gaps < radius)) or [-1]
+        assert list(row) == (inside + inside[:1] * 70)[:70]
 
 
 def test_ball_query_matches_float64():

@@ -36,6 +36,16 @@ def _in_pytorch_layout(name: str, x: Tensor) -> Tensor:
     return x.contiguous(memory_format=layouts.get(x.ndim, torch.contiguous_format))
 
 
+@torch.no_grad()
+def nearest(queries: Tensor, points: Tensor) -> Tensor:
+    """(N, 3) and (M, 3) to (N,) indices, in the fastest form that we found for a CPU.
+
+    `cdist` takes longer, and differentiating it ten times as long.
+    """
+    lengths, blocks = points.square().sum(dim=1), queries.split(256)
+    return torch.cat([torch.addmm(lengths, q, points.T, alpha=-2).min(1).indices for q in blocks])
+
+
 class Later:
     """A scalar that can be read without waiting for the work queued after it, as JAX's can."""
 

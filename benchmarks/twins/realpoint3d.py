@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.twins import Weights
+from benchmarks.twins import Weights, nearest
 
 _LEVELS, _NEIGHBOURS = ((512, 0.2), (128, 0.4)), 64
 _VGG = "64 64 M 128 128 M 256 256 256 M 512 512 512 M 512 512 512 M"
@@ -126,12 +126,15 @@ def ball_query(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor
 
 def squared_chamfer(a: Tensor, b: Tensor) -> Tensor:
     """A search without gradients, then the matched pairs."""
-    with torch.no_grad():
-        distances = [torch.cdist(p, q) for p, q in zip(a, b, strict=True)]
-        there, back = (torch.stack([d.min(axis).indices for d in distances]) for axis in (1, 0))
-    return sum(
-        (p - _rows(q, i)).square().sum(-1).mean() for p, q, i in ((a, b, there), (b, a, back))
-    )
+
+    def mean_nearest(p: Tensor, q: Tensor) -> Tensor:
+        if p.is_cuda:
+            indices = torch.cdist(p.detach(), q.detach()).argmin(2)
+        else:
+            indices = torch.stack(list(map(nearest, p, q)))
+        return (p - _rows(q, indices)).square().sum(-1).mean()
+
+    return mean_nearest(a, b) + mean_nearest(b, a)
 
 
 def _rows(values: Tensor, indices: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 import functools
 import itertools
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional

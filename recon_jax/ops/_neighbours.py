@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from recon_jax.ops._clouds import masked_cloud, safe_sqrt, squared_distance
+from recon_jax.ops._clouds import masked_cloud, safe_sqrt
+from recon_jax.ops._searches import first_inside, nearest_by_blocks, nearest_by_sorting
 
-_QUERIES_AT_ONCE = 64  # keeps memory linear in the points
+_FEW_NEIGHBOURS = 32  # beyond this, sorting is faster on a CPU too
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -41,12 +42,10 @@ def knn(
     def one_cloud(
         queries: jax.Array, query_mask: jax.Array, points: jax.Array, point_mask: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        rows = _searchable_rows(points, point_mask)
-        indices = lax.map(
-            lambda query: lax.top_k(-squared_distance(query, rows), k)[1],
-            lax.stop_gradient(queries),
-            batch_size=_QUERIES_AT_ONCE,
-        )
+        searched = _searchable(queries, points, point_mask)
+        by_sorting = functools.partial(nearest_by_sorting, k=k)
+        on_cpu = functools.partial(nearest_by_blocks, k=k) if k <= _FEW_NEIGHBOURS else by_sorting
+        indices = lax.platform_dependent(*searched, cpu=on_cpu, default=by_sorting)
         distances = safe_sqrt(jnp.square(queries[:, None] - points[indices]).sum(axis=-1))
         found = query_mask[:, None] & point_mask[indices]
         return jnp.where(found, distances, jnp.inf), jnp.where(found, indices, -1)
@@ -87,23 +86,17 @@ def ball_query(
     def one_cloud(
         queries: jax.Array, query_mask: jax.Array, points: jax.Array, point_mask: jax.Array
     ) -> jax.Array:
-        rows = _searchable_rows(points, point_mask)
-
-        def one_ball(query: jax.Array) -> jax.Array:
-            inside = squared_distance(query, rows) < limit
-            found, indices = lax.top_k(inside.astype(jnp.float32), k)  # ties keep index order
-            return jnp.where(found > 0, indices, jnp.where(found[0] > 0, indices[0], -1))
-
-        indices = lax.map(one_ball, lax.stop_gradient(queries), batch_size=_QUERIES_AT_ONCE)
+        indices = first_inside(*_searchable(queries, points, point_mask), limit, k)
+        indices = jnp.where(indices < 0, indices[:, :1], indices)
         return jnp.where(query_mask[:, None], indices, -1)
 
     batched = jnp.vectorize(one_cloud, signature="(q,d),(q),(n,d),(n)->(q,k)")
     return batched(queries, query_mask, points, point_mask)
 
 
-def _searchable_rows(points: jax.Array, mask: jax.Array) -> jax.Array:
-    """(D, N) coordinates, with masked points infinitely far away."""
-    return lax.stop_gradient(jnp.where(mask, points.T, jnp.inf))
+def _searchable(queries: jax.Array, points: jax.Array, mask: jax.Array) -> list[jax.Array]:
+    """Without gradients, and with masked points infinitely far away."""
+    return lax.stop_gradient([queries, jnp.where(mask[:, None], points, jnp.inf)])
 
 
 def _check_count(k: int, points: jax.Array) -> None:
