@@ -55,6 +55,32 @@ TINY_VOXELS = {
     "train.learning_rate": 0.02,
     "train.checkpoints": 3,
 }
+TINY_GUIDED = {
+    "pictures.size": 32,
+    "data.truth_points": 64,
+    "data.validation_pictures": 8,
+    "retrieval.size": 32,
+    "retrieval.views": 3,
+    "branch.points": 16,
+    "branch.centres": (8, 4),
+    "branch.radii": (0.5, 0.9),
+    "branch.neighbours": 4,
+    "branch.width": 2,
+    "model.points": 1024,
+    "model.channels": 4,
+    "model.fusion_width": 16,
+    "model.fused_channels": 2,
+    "model.generator_widths": (8,),
+    "model.psgn_width": 2,
+    "train.steps": 40,
+    "train.batch_size": 8,
+    "train.optimiser": "adamw",
+    "train.checkpoints": 2,
+}
+
+
+def guided_words(data, workdir, changes=None):
+    return _words("realpoint3d", data, workdir, TINY_GUIDED | (changes or {}))
 
 
 def train_words(data, workdir, changes=None):

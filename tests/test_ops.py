@@ -25,6 +25,8 @@ def test_chamfer_worked_by_hand():
     a, b = [[0.0, 0.0]], [[3.0, 0.0]]
     assert ops.chamfer_distance(np.array(a), np.array(b)) == 6
     assert ops.chamfer_distance(np.array(a), np.array(b), squared=True) == 18
+    assert ops.chamfer_distance(np.array(a + b), np.array(b), reverse_weight=0.5) == 1.5
+    assert ops.chamfer_distance(np.array(b), np.array(a + b), reverse_weight=0.5) == 0.75
 
 
 @pytest.mark.parametrize("squared", [False, True])

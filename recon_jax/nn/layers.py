@@ -87,7 +87,11 @@ class BatchNorm(nn.Module):
     epsilon: float = 1e-5
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, max_axis: int | None = None) -> jax.Array:
+        """With `max_axis`, gives the result's maximum along it without forming the rest.
+
+        The scale then counts without its sign, which the layer before can supply.
+        """
         channels = x.shape[-1:]
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
         running_variance = self.variable("batch_stats", "var", jnp.ones, channels)
@@ -100,6 +104,8 @@ class BatchNorm(nn.Module):
             running_mean.value += 0.1 * (mean - running_mean.value)
             running_variance.value += 0.1 * (unbiased - running_variance.value)
         scale = self.param("scale", nn.initializers.ones, channels)
+        if max_axis is not None:
+            x, scale = x.max(axis=max_axis), jnp.abs(scale)
         gain = scale * lax.rsqrt(variance + self.epsilon)
         offset = self.param("bias", nn.initializers.zeros, channels) - mean * gain
         return (x * gain + offset).astype(x.dtype)

@@ -81,8 +81,8 @@ class _PooledMLP(nn.Module):
         for layer, width in enumerate(self.widths[1:], start=1):
             x = nn.relu(BatchNorm(train, _EPSILON, name=f"norm{layer - 1}")(x))
             x = times(x, self.param(f"kernel{layer}", _XAVIER, (x.shape[-1], width)))
-        x = BatchNorm(train, _EPSILON, name=f"norm{len(self.widths) - 1}")(x)
-        return nn.relu(x.max(axis=2))
+        last = BatchNorm(train, _EPSILON, name=f"norm{len(self.widths) - 1}")
+        return nn.relu(last(x, max_axis=2))
 
 
 def _rows(values: jax.Array, indices: jax.Array) -> jax.Array:

@@ -35,13 +35,13 @@ class VGG16(nn.Module):
 
     @staticmethod
     def frozen_variables(variables: dict[str, Any]) -> dict[str, Any]:
-        """On a CPU, adds the kernels in the form that halves the convolutions' time."""
+        """On a CPU, adds the kernels in the form that halves all but the first stage's time."""
         if jax.default_backend() != "cpu":
             return variables
         kernels = {
             name: {"kernel": transformed_kernel(layer["kernel"])}
             for name, layer in variables["params"].items()
-            if name.startswith("features.") and name != "features.0"  # its 3 channels gain nothing
+            if name.startswith("features.") and layer["kernel"].shape[-1] > _STAGES[0][0]
         }
         return variables | {_TRANSFORMED: kernels}
 
