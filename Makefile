@@ -20,6 +20,7 @@ bench: .venv/has-peers
 	$(BIN)/python -m benchmarks.neighbours
 	$(BIN)/python -m benchmarks.training_step
 	$(BIN)/python -m benchmarks.wga_swin
+	$(BIN)/python -m benchmarks.realpoint3d
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

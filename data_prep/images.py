@@ -34,11 +34,14 @@ def load_picture(source: PictureLike) -> Image.Image:
     return picture
 
 
-def open_picture(source: PictureLike) -> Image.Image:
-    """Returns upright RGBA, with its backdrop."""
+def open_picture(source: PictureLike, needed_side: int | None = None) -> Image.Image:
+    """Returns upright RGBA with its backdrop. A JPEG may come shrunk towards `needed_side`."""
     name = picture_name(source)
     try:
-        return _upright_rgba(_open(source))
+        picture = _open(source)
+        if needed_side:
+            picture.draft(None, (needed_side, needed_side))
+        return _upright_rgba(picture)
     except FileNotFoundError as error:
         raise UserError(f"{name} does not exist; check the path") from error
     except Image.DecompressionBombError as error:

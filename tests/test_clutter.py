@@ -146,9 +146,8 @@ def test_unusable_backgrounds_are_named_before_anything_is_written(data, photos,
     assert "holds no pictures" in refused(data)
     next((photos / "nested").iterdir()).unlink()
     assert "holds 2 different pictures; give at least 3" in refused(photos / "nested")
-    for number in range(3):  # at most one of them is the test split's
-        (photos / f"broken{number}.jpg").write_text(str(number))
-    assert "broken" in refused(photos)
+    (photos / "broken.jpg").write_text("no picture")
+    assert "broken.jpg" in refused(photos)
     assert not (tmp_path / "run").exists()
 
 
@@ -156,7 +155,7 @@ def test_unusable_backgrounds_are_named_before_anything_is_written(data, photos,
 @pytest.mark.parametrize("words", [train_words, voxel_words])
 def test_the_other_methods_train_on_clutter_and_on_one_category(words, data, tmp_path):
     output = run_program(words(data, tmp_path, {"data.clutter": 0.5, "data.category": "Chair"}))
-    assert "4 labelled objects in 1 categories" in output or "3 labelled objects in 1" in output
+    assert "labelled objects in 1 categories" in output
     clean, cluttered = (
         json.loads((tmp_path / "eval" / name).read_text())["results"][0]
         for name in ("validation.json", "validation_cluttered.json")

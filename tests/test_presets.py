@@ -78,6 +78,30 @@ def test_a_voxel_preset_takes_real_steps_at_full_size(preset, eight_views, tmp_p
     shutil.rmtree(tmp_path / "run")  # 1.7 GB at the paper's size
 
 
+def test_the_default_guided_preset_clearly_beats_retrieval_in_clutter_without_a_download(tmp_path):
+    run_program(["--config=configs/realpoint3d.py"], tmp_path, HF_HUB_OFFLINE="1")
+    scores = tmp_path / "runs/realpoint3d/eval/test_cluttered.json"
+    (result,) = json.loads(scores.read_text())["results"]
+    gain = result["gains"]["retrieved shape"]
+    assert gain["mean"] - gain["margin"] > 0.1 * result["mean_over_objects"]["chamfer"]
+
+
+@pytest.mark.parametrize(
+    ("preset", "variant"), [("small", "full"), ("shapenet", "full"), ("shapenet", "psgn")]
+)
+def test_a_guided_preset_takes_real_steps_at_full_size(preset, variant, eight_views, tmp_path):
+    config = f"configs/realpoint3d.py:{preset}"
+    settings = load_config(config)
+    checkpoint(settings.encoder.weights or settings.retrieval.encoder.weights)
+    places = [f"--config={config}", f"--data={eight_views}", f"--workdir={tmp_path}/run"]
+    changes = [f"--config.model.variant={variant}", "--config.train.steps=2"]
+    output = run_program([*places, *changes, "--config.train.checkpoints=1"])
+    (loss,) = re.findall(r"^train 2/2: loss ([^,]+),", output, re.MULTILINE)
+    assert np.isfinite(float(loss)) and "validation split on generated backgrounds" in output
+    assert ("retrieved shape" in output) == (variant == "full")
+    shutil.rmtree(tmp_path / "run")  # 1 GB with VGG-16
+
+
 def test_the_wheel_carries_the_presets(tmp_path):
     install = ["install", "--quiet", "--no-deps", "--target", tmp_path / "site", ROOT]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)

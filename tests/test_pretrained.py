@@ -9,6 +9,7 @@ from support import assert_trees_equal
 
 from recon_jax.config import load_config
 from recon_jax.data import augment
+from recon_jax.data.front_end import FrontEnd
 from recon_jax.methods import build_method
 from recon_jax.nn.dinov2 import DinoV2Small
 from recon_jax.nn.encoders import EncoderSettings
@@ -69,6 +70,24 @@ def test_resnets_match_pytorch(name, repository):
     for train in (False, True):
         expected = peer.train(train)(torch.tensor(pictures).permute(0, 3, 1, 2)).pooler_output
         assert_matches(encoder.module(), variables, train, pictures, expected)
+
+
+def test_vgg_matches_pytorch_as_trained_and_as_frozen():
+    torch = pytest.importorskip("torch", reason=PEERS)
+    from safetensors.torch import load_file
+
+    from benchmarks.twins.realpoint3d import VGG
+
+    peer, tensors = VGG(), load_file(checkpoint("timm/vgg16.tv_in1k"))
+    peer.load_state_dict({n: t for n, t in tensors.items() if not n.startswith("head.")})
+    pictures = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype(np.float32)
+    # As timm runs it, with convolutions for its dense layers.
+    x = peer.features(torch.tensor(pictures).permute(0, 3, 1, 2))
+    expected = peer.pre_logits["fc2"](peer.pre_logits["fc1"](x).relu()).relu()
+    encoder = EncoderSettings(name="vgg16", weights="timm/vgg16.tv_in1k", frozen=True)
+    variables = encoder.starting_variables(224, 0)
+    for each in (variables, FrontEnd(encoder, variables).variables):
+        assert_matches(encoder.module(), each, False, pictures, expected)
 
 
 @pytest.mark.parametrize("size", [112, 224])
@@ -167,3 +186,41 @@ def test_wga_swin_matches_its_pytorch_twin():
     first = gradients["encoder"]["swin.embeddings.norm"]["scale"]
     expected = twin.weights["encoder"]["swin.embeddings.norm"].scale.grad.numpy()
     assert np.abs(first - expected).max() < 1e-2 * np.abs(expected).max()
+
+
+def test_realpoint3d_matches_its_pytorch_twin():
+    torch = pytest.importorskip("torch", reason=PEERS)
+    from benchmarks.realpoint3d import Work, paper_method
+    from benchmarks.twins.realpoint3d import Twin, squared_chamfer, standardised
+
+    method, inputs = paper_method(), Work("step", batch=4).inputs()
+    variables = jax.device_get(method.new_network({"encoder": {}}))
+    # Larger than they start, so that the points show every layer and the penalty counts.
+    variables["params"]["generator"]["points"]["kernel"] = (
+        30 * variables["params"]["generator"]["points"]["kernel"]
+    )
+    batch = inputs | {"pictures": augment.plain(inputs["pictures"])}
+    pixels, points, retrieved = map(torch.tensor, inputs.values())
+
+    def twins_points(twin):
+        return twin(standardised(pixels[:, 0]), twin.encode_shape(retrieved))
+
+    found = jax.jit(method.network.apply)(variables, batch["pictures"], batch["retrieved"])
+    expected = twins_points(Twin(variables).eval()).detach().numpy()
+    assert np.abs(found - expected).max() < 1e-3 * expected.std()
+
+    def total(params):
+        loss = method.loss(variables | {"params": params}, batch, jax.random.key(0))
+        return loss.total, loss.total - loss.metrics["squared_chamfer"]
+
+    (value, penalty), gradients = jax.jit(jax.value_and_grad(total, has_aux=True))(
+        variables["params"]
+    )
+    twin = Twin(variables).train()
+    loss = 1000 * squared_chamfer(twins_points(twin), points) + twin.penalty()
+    loss.backward()
+    assert value == pytest.approx(loss.item(), rel=1e-3)
+    assert penalty == pytest.approx(twin.penalty().item(), abs=2 * np.spacing(value))
+    first = gradients["branch"]["level0"]["scale0"]["kernel0"]
+    expected = twin.weights["branch"]["level0"]["scale0"].kernel0.grad.numpy().T
+    assert np.abs(first - expected).max() < 5e-2 * np.abs(expected).max()

@@ -92,7 +92,7 @@ class BackgroundFolder:
 
 
 def _square(file: Path) -> Image.Image:
-    picture = ImageOps.fit(open_picture(file), (_SIDE, _SIDE))
+    picture = ImageOps.fit(open_picture(file, _SIDE), (_SIDE, _SIDE))
     return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
 
 

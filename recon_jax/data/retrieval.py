@@ -73,9 +73,10 @@ class Describer:
         self._describe = fast_jit(self._apply)
         weights = [
             np.asarray(leaf).ravel()[:_FINGERPRINTED_WEIGHTS].tolist()
-            for leaf in jax.tree.leaves(variables or front_end.variables)
+            for leaf in jax.tree.leaves((variables or front_end.variables).get("params"))
         ]
-        recipe = settings.model_dump(exclude={"encoder": {"weights"}})
+        s = settings  # released indexes hold this hash, so what goes into it is fixed
+        recipe = s.encoder.name, s.size, s.pooling, s.views, s.match
         self.fingerprint = digest(recipe, pictures.size, pictures.framing, clutter_kinds, weights)
 
     def __call__(self, pictures: jax.Array) -> jax.Array:

@@ -21,12 +21,13 @@ class Conv2D(nn.Module):
     size: int
     stride: int = 1
     kernel_init: Initializer = _HE
+    bias_init: Initializer = nn.initializers.zeros
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        bias = self.param("bias", self.bias_init, (self.features,))
         return convolve(x, kernel, self.stride) + bias
 
 

@@ -29,8 +29,6 @@ from recon_jax.training.run_folder import (
 )
 from recon_jax.training.validation import Validator
 
-_SPLITS_SEEN = ("train", "validation")
-
 
 def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
     """Trains into `workdir`, or resumes the same run there, and returns the dataset it used.
@@ -48,12 +46,12 @@ def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
     pools = choose_pools(dataset, d.labelled_fraction, d.label_seed, truth, d.category)
     place = str(dataset.folder) if data else None
     description = Description(config, list(pools.categories), place, dataset.fingerprint)
-    backgrounds = {split: Backgrounds.generated(split) for split in _SPLITS_SEEN}
+    backgrounds = {split: Backgrounds.generated(split) for split in ("train", "validation")}
     if d.backgrounds:
         photos = BackgroundFolder(Path(d.backgrounds))
         splits = photos.splits()
         description = description.with_backgrounds(str(photos.folder), splits)
-        backgrounds = {split: photos.backgrounds(split, splits) for split in _SPLITS_SEEN}
+        backgrounds = {split: photos.backgrounds(split, splits) for split in splits}
     folder.check_fits_data(description)
     dataset.check_views(d.views)
     dataset.check_readable()

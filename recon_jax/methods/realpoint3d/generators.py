@@ -1,6 +1,7 @@
 """From an image's features to (B, N, 3) points: RealPoint3D's way, and PSGN's."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,14 +10,17 @@ import jax.numpy as jnp
 from data_prep.errors import UserError
 from recon_jax.methods.realpoint3d.image_branches import ImageFeatures
 from recon_jax.methods.realpoint3d.settings import ModelSettings
-from recon_jax.nn.layers import Linear
+from recon_jax.nn.layers import Linear, uniform
 from recon_jax.nn.planes import Conv2D, Upsample2D
 
 Dense = functools.partial(
     Linear, kernel_init=nn.initializers.lecun_normal(), bias_init=nn.initializers.zeros
 )
-# A start near the centre, since the first steps would otherwise be spent shrinking the cloud.
-_SMALL = nn.initializers.variance_scaling(1e-3, "fan_in", "truncated_normal")
+# The points start spread through the frame. Chamfer never parts those that start in one place.
+_SPREAD: dict[str, Any] = {
+    "kernel_init": nn.initializers.variance_scaling(1e-3, "fan_in", "truncated_normal"),
+    "bias_init": uniform(0.3),
+}
 
 
 class Generator(nn.Module):
@@ -38,7 +42,7 @@ class Generator(nn.Module):
         x = nn.relu(x + skip if m.skip == "add" else jnp.concatenate([x, skip], axis=-1))
         for number, width in enumerate(m.generator_widths):
             x = nn.relu(Conv2D(width, 5, 2, name=f"conv{number}")(x))
-        x = Dense(3 * m.points, kernel_init=_SMALL, name="points")(x.reshape(batch, -1))
+        x = Dense(3 * m.points, name="points", **_SPREAD)(x.reshape(batch, -1))
         return x.reshape(batch, -1, 3)
 
 
@@ -63,9 +67,9 @@ class PSGN(nn.Module):
                 "lower config.pictures.size"
             )
         each = max(1, points * 3 // 4 // cells)
-        mapped = Conv2D(3 * each, 3, kernel_init=_SMALL, name="mapped")(x)
+        mapped = Conv2D(3 * each, 3, name="mapped", **_SPREAD)(x)
 
         y = nn.relu(Dense(64 * w, name="dense0")(image.code))
         y = nn.relu(Dense(32 * w, name="dense1")(y))
-        y = Dense(3 * (points - each * cells), kernel_init=_SMALL, name="points")(y)
+        y = Dense(3 * (points - each * cells), name="points", **_SPREAD)(y)
         return jnp.concatenate([part.reshape(len(x), -1, 3) for part in (y, mapped)], axis=1)
