@@ -83,7 +83,7 @@ def _shrink(config: dict) -> None:
     config["pictures"] |= dict(framing="object")
     config["branch"] |= dict(points=256, centres=(64, 16), neighbours=16, width=16)
     config["model"] |= dict(points=2048, fusion_width=512, penalty=0.0)
-    config["train"] |= dict(steps=2000, decay_examples=None, weight_decay=0.01, checkpoints=8)
+    config["train"] |= dict(steps=3000, decay_examples=None, weight_decay=0.01, checkpoints=8)
 
 
 def _use_frozen_encoder(config: dict) -> None:
@@ -101,3 +101,4 @@ def _use_no_download(config: dict) -> None:
     config["retrieval"] |= dict(encoder=dict(name="gradients", weights=""), size=64)
     config["retrieval"] |= dict(views=6, match="best")
     config["model"] |= dict(generator_widths=(64, 64), psgn_width=8)
+    config["train"] |= dict(batch_size=16, checkpoints=4)
