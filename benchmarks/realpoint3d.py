@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.clouds import cloud_pairs
 from benchmarks.contest import Timed, compare, our_step, twin_step
+from benchmarks.timing import median_seconds
 
 _TITLES = {
     "step": "Step, batch {0.batch}",
@@ -144,6 +145,27 @@ def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
     return predict
 
 
+def print_limits() -> None:
+    """What bounds a prediction: VGG-16 multiplies, and the network reads each weight once."""
+    import jax
+
+    from recon_jax.compiling import fast_jit
+
+    square, tall, product = (
+        jax.numpy.ones((2048, 2048)),
+        jax.numpy.ones((9216, 2048)),
+        fast_jit(jax.numpy.matmul),
+    )
+    seconds = median_seconds(
+        {
+            "square": lambda: product(square, square).block_until_ready(),
+            "tall": lambda: product(tall, square[0]).block_until_ready(),
+        }
+    )
+    print(f"\nMatrix products: {2 * 2048**3 / seconds['square'] / 1e9:,.0f} GFLOP/s")
+    print(f"{tall.nbytes / 1e6:.0f} MB of weights times a vector: {1000 * seconds['tall']:.1f} ms")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, nargs="*", default=[4, 32], help="of a step")
@@ -152,6 +174,7 @@ def main() -> None:
     works = [Work("step", batch) for batch in arguments.batches] + [Work("given"), Work("new")]
     works += [Work(kind, shapes=n) for kind in ("retrieval", "whole") for n in arguments.shapes]
     compare(works, write_weights, ours, twin)
+    print_limits()
 
 
 if __name__ == "__main__":

@@ -58,7 +58,19 @@ def test_the_voxel_run_predicts_as_it_did(sample):
 
 
 @pytest.mark.slow
-def test_the_voxel_run_resumes(sample, capsys):
-    train(recon_jax.load(sample / "voxel_run").settings, sample / "data", sample / "voxel_run")
+@pytest.mark.parametrize("name", ["voxel_run", "guided_run"])
+def test_the_other_runs_resume(sample, name, capsys):
+    train(recon_jax.load(sample / name).settings, sample / "data", sample / name)
     printed = capsys.readouterr().out
     assert "train: resuming from step 2" in printed and "train 4/4" in printed
+
+
+def test_the_guided_run_retrieves_and_predicts_as_it_did(sample):
+    dataset, expected = Dataset(sample / "data"), np.load(sample / "guided_expected.npz")
+    views = dataset.record(*dataset.rows("test")).views
+    shape = recon_jax.load(sample / "guided_run").reconstruct(views)
+    assert [match.id for match in shape.retrieved] == list(expected["ids"])
+    assert "added.stl" in expected["ids"]
+    similarities = [match.similarity for match in shape.retrieved]
+    np.testing.assert_allclose(similarities, expected["similarities"], atol=1e-3)
+    np.testing.assert_allclose(shape.points[::16], expected["every_16th_point"], atol=1e-4)

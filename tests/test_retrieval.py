@@ -257,7 +257,11 @@ def test_adding_never_replaces_a_shape_unasked(copy, meshes, refusal, capsys):
     assert "is not a mesh" in refusal("add", copy, copy / "run.json")
     assert contents(copy) == before
     assert model.add_shapes(cone, overwrite=True) == ["cone.ply"]
-    (box,) = load_variables(copy / "added.safetensors")["points"]
+    added = ShapeIndex.from_arrays(load_variables(copy / "added.safetensors"))
+    fewer = dataclasses.replace(added, points=added.points[:, :9])
+    save_variables(copy / "added.safetensors", fewer.to_arrays())
+    assert "another count of points" in refusal("add", copy, cone)
+    (box,) = added.points
     np.testing.assert_allclose(np.abs(box).max(axis=1), 3**-0.5 / 2, atol=1e-6)
 
 

@@ -44,12 +44,12 @@ def list_jobs(folder: Path, settings: RecordSettings) -> list[Job]:
     ]
 
 
-def one_job(file: Path, settings: RecordSettings) -> Job:
-    """For a mesh on its own, whose id is its file's name."""
+def file_jobs(file: Path, settings: RecordSettings) -> list[Job]:
+    """`list_jobs` for a mesh on its own, whose id is its file's name."""
     if not file.name.casefold().endswith(MESH_SUFFIXES):
         raise UserError(f"{file} is not a mesh; the formats are {', '.join(MESH_SUFFIXES)}")
     entry = Entry(file.name, _DEFAULT_CATEGORY, _comparable(file.stem), "train")
-    return Job(entry, str(file), functools.partial(_build, file, entry, settings))
+    return [Job(entry, str(file), functools.partial(_build, file, entry, settings))]
 
 
 def _build(path: Path, entry: Entry, settings: RecordSettings) -> Record:

@@ -13,9 +13,11 @@ from data_prep.schema import Record, category_name
 from data_prep.sources import mesh_folder
 from data_prep.writer import Job, run_jobs
 from recon_jax.data.retrieval import Describer
-from recon_jax.data.shape_index import Name, ShapeIndex
+from recon_jax.data.shape_index import Name
 from recon_jax.training.indexing import index_shapes
-from recon_jax.training.run_folder import RunFolder, load_index, save_variables
+from recon_jax.training.run_folder import RunFolder, load_added, load_index, save_variables
+
+_WORTH_WORKERS = 16  # meshes
 
 
 def add_meshes(
@@ -30,10 +32,8 @@ def add_meshes(
     settings = RecordSettings(describer.settings.views, trained.view_side, points=2048)
     jobs = [job for path in paths for job in _jobs(path, settings, category)]
     with filelock.FileLock(folder.added.with_name(".added.lock")):
-        earlier = trained.only([])
-        if folder.added.exists():
-            earlier = load_index(folder.added, describer.fingerprint)
-        jobs = _without_clashes(jobs, trained, trained.only([]) if overwrite else earlier)
+        earlier = load_added(folder.added, trained) if folder.added.exists() else trained.only([])
+        jobs = _without_clashes(jobs, trained.names, [] if overwrite else earlier.names)
         new = index_shapes(describer, _shapes(jobs), trained.points.shape[1])
         if new is None:
             raise UserError("no shape was added; mend the causes above")
@@ -47,22 +47,16 @@ def add_meshes(
 def _jobs(path: Path, settings: RecordSettings, category: str | None) -> list[Job]:
     if not path.exists():
         raise UserError(f"{path} does not exist; give mesh files, or folders of them")
-    jobs = (
-        mesh_folder.list_jobs(path, settings)
-        if path.is_dir()
-        else [mesh_folder.one_job(path, settings)]
-    )
+    jobs = (mesh_folder.list_jobs if path.is_dir() else mesh_folder.file_jobs)(path, settings)
     if not category:
         return jobs
     name = category_name(category)
     return [dataclasses.replace(j, entry=dataclasses.replace(j.entry, category=name)) for j in jobs]
 
 
-def _without_clashes(jobs: list[Job], trained: ShapeIndex, earlier: ShapeIndex) -> list[Job]:
-    taken = {name.id: "a training shape has its id; rename it" for name in trained.names}
-    taken |= {
-        name.id: "that id was added before; rename it, or overwrite" for name in earlier.names
-    }
+def _without_clashes(jobs: list[Job], trained: list[Name], earlier: list[Name]) -> list[Job]:
+    taken = {name.id: "a training shape has its id; rename it" for name in trained}
+    taken |= {name.id: "that id was added before; rename it, or overwrite" for name in earlier}
     kept = []
     for job in jobs:
         if cause := taken.get(job.entry.id):
@@ -74,7 +68,7 @@ def _without_clashes(jobs: list[Job], trained: ShapeIndex, earlier: ShapeIndex) 
 
 
 def _shapes(jobs: list[Job]) -> Iterator[tuple[Name, Record]]:
-    for job, record in run_jobs(jobs, "add", workers=1 if len(jobs) < 16 else None):
+    for job, record in run_jobs(jobs, "add", workers=1 if len(jobs) < _WORTH_WORKERS else None):
         if isinstance(record, UserError):
             continue
         if record.points is None:

@@ -15,7 +15,7 @@ from recon_jax.data.front_end import FrontEnd
 from recon_jax.inference.predictor import Found, Predictor, RetrievingPredictor
 from recon_jax.inference.shape import Shape
 from recon_jax.methods import build_method, checked_settings
-from recon_jax.training.run_folder import RunFolder, load_index, load_variables
+from recon_jax.training.run_folder import RunFolder, load_added, load_index, load_variables
 
 
 class Model:
@@ -114,10 +114,9 @@ class Model:
     def _open_index(self, with_added: bool) -> None:
         if not isinstance(self._predictor, RetrievingPredictor):
             return
-        encoder, folder = self._predictor.describer.fingerprint, self._folder
-        index = load_index(folder.index, encoder)
-        if with_added and folder.added.exists():
-            index = index.joined(load_index(folder.added, encoder))
+        index = load_index(self._folder.index, self._predictor.describer.fingerprint)
+        if with_added and self._folder.added.exists():
+            index = index.joined(load_added(self._folder.added, index))
         self._predictor.use(index)
         new = {name.category for name in index.names} - set(self.method.categories)
         self.categories = (*self.method.categories, *sorted(new))

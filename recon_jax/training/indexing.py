@@ -37,7 +37,10 @@ def index_shapes(
     for name, record in shapes:
         assert record.points is not None
         names.append(name)
-        features.append(describer.of_shape(record, name.id).astype(np.float16))
+        try:
+            features.append(describer.of_shape(record, name.id).astype(np.float16))
+        except UserError as error:
+            raise UserError(f"'{name.id}' cannot be indexed: {error}") from error
         clouds.append(record.points[:points].copy())
         side = side or max(open_picture(record.views[0]).size)
     if not names:

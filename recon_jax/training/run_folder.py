@@ -176,6 +176,14 @@ def load_index(path: Path, encoder: str) -> ShapeIndex:
     return index
 
 
+def load_added(path: Path, trained: ShapeIndex) -> ShapeIndex:
+    """Opens shapes that are to join a run's own."""
+    added = load_index(path, trained.encoder)
+    if added.points.shape[1] != trained.points.shape[1]:
+        raise UserError(f"{path} is from a run with another count of points; remove it")
+    return added
+
+
 def load_metadata(path: Path) -> dict[str, str]:
     with _opened(path) as file:
         return file.metadata()
