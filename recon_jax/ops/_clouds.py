@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+_SMALLEST_FLOAT_BITS = 0x00800000  # below it, processors flush to 0
+
 
 def masked_cloud(
     name: str, points: ArrayLike, mask: ArrayLike | None
@@ -29,6 +31,15 @@ def squared_distance(first: Sequence[jax.Array] | jax.Array, second: jax.Array) 
     """Takes coordinates on the first axis, so that XLA vectorises across points."""
     squares = [jnp.square(a - b) for a, b in zip(first, second, strict=True)]
     return sum(squares[1:], start=squares[0])
+
+
+def lowest_number(excluded: jax.Array, numbers: jax.Array) -> jax.Array:
+    """The least of the int32 `numbers` along the first axis that is not `excluded`.
+
+    They are compared as the floats that have their bits, which a CPU reduces the fastest.
+    """
+    floats = (numbers + _SMALLEST_FLOAT_BITS).view(jnp.float32)
+    return jnp.where(excluded, jnp.inf, floats).min(axis=0).view(jnp.int32) - _SMALLEST_FLOAT_BITS
 
 
 def safe_sqrt(squared: jax.Array) -> jax.Array:

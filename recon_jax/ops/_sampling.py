@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from recon_jax.ops._clouds import masked_cloud, squared_distance
+from recon_jax.ops._clouds import lowest_number, masked_cloud, squared_distance
 
 
 @functools.partial(jax.jit, static_argnames="n")
@@ -31,7 +31,7 @@ def farthest_point_sample(points: ArrayLike, n: int, *, mask: ArrayLike | None =
 
         def take(gaps: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
             # Two plain reductions vectorise on a CPU, and `argmax` does not.
-            index = jnp.where(gaps < gaps.max(), len(points), numbers).min()
+            index = lowest_number(gaps < gaps.max(), numbers)
             closer = jnp.minimum(gaps, squared_distance(rows, points[index]))
             # A gap of -1 marks a point as taken or masked, even where points coincide.
             closer = jnp.where(numbers == index, -1, closer)

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from recon_jax.ops._clouds import squared_distance
+from recon_jax.ops._clouds import lowest_number, squared_distance
 
 _QUERIES_AT_ONCE = 128  # keeps memory linear in the points
 _POINTS_IN_A_BLOCK, _BLOCKS_IN_A_BLOCK = 8, 4
 _WORD = 32
-_LARGEST_FLOAT, _SMALLEST_FLOAT = 0x7F7FFFFF, 0x00800000  # as bits
+_LARGEST_FLOAT_BITS = 0x7F7FFFFF
 
 
 def nearest_by_sorting(queries: jax.Array, points: jax.Array, k: int) -> jax.Array:
@@ -105,18 +105,17 @@ def _in_turns(search: Callable[[jax.Array], jax.Array], queries: jax.Array) -> j
 
 def _smallest(values: jax.Array, numbers: jax.Array, k: int) -> jax.Array:
     """The `numbers` of the k smallest of (N, Q) finite values, with ties going to the lower."""
-    names = (numbers + _SMALLEST_FLOAT).view(jnp.float32)  # a CPU reduces floats the fastest
 
     def take(values: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-        name = jnp.where(values > values.min(axis=0), jnp.inf, names).min(axis=0)
-        return jnp.where(names == name, jnp.inf, values), name
+        number = lowest_number(values > values.min(axis=0), numbers)
+        return jnp.where(numbers == number, jnp.inf, values), number
 
-    return lax.scan(take, values, length=k)[1].view(jnp.int32) - _SMALLEST_FLOAT
+    return lax.scan(take, values, length=k)[1]
 
 
 def _bits(first: jax.Array | list[jax.Array], second: jax.Array) -> jax.Array:
     """Of squared distances, which are ordered as their bits are. Infinity becomes finite."""
-    return jnp.minimum(squared_distance(first, second).view(jnp.uint32), _LARGEST_FLOAT)
+    return jnp.minimum(squared_distance(first, second).view(jnp.uint32), _LARGEST_FLOAT_BITS)
 
 
 def _ones(words: jax.Array) -> jax.Array:
