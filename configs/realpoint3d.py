@@ -2,8 +2,9 @@
 
     python -m recon_jax.main --config=configs/realpoint3d.py
 
-takes about 4 minutes on 2 CPU cores, and scores a Chamfer of about 6 where the retrieved shape
-scores 7. docs/configuration.md explains the settings, and docs/results.md the scores.
+takes about 3 minutes on 2 CPU cores. On cluttered pictures it scores a Chamfer of about 7, where
+the retrieved shape scores 9. docs/configuration.md explains the settings, and docs/results.md the
+scores.
 """
 
 from ml_collections import ConfigDict

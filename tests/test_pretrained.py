@@ -11,6 +11,7 @@ from recon_jax.config import load_config
 from recon_jax.data import augment
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.methods import build_method
+from recon_jax.methods.realpoint3d.method import _penalty
 from recon_jax.nn.dinov2 import DinoV2Small
 from recon_jax.nn.encoders import EncoderSettings
 
@@ -195,7 +196,7 @@ def test_realpoint3d_matches_its_pytorch_twin():
 
     method, inputs = paper_method(), Work("step", batch=4).inputs()
     variables = jax.device_get(method.new_network({"encoder": {}}))
-    # Larger than they start, so that the points show every layer and the penalty counts.
+    # Larger than they start, so that the points show every layer.
     variables["params"]["generator"]["points"]["kernel"] = (
         30 * variables["params"]["generator"]["points"]["kernel"]
     )
@@ -210,17 +211,14 @@ def test_realpoint3d_matches_its_pytorch_twin():
     assert np.abs(found - expected).max() < 1e-3 * expected.std()
 
     def total(params):
-        loss = method.loss(variables | {"params": params}, batch, jax.random.key(0))
-        return loss.total, loss.total - loss.metrics["squared_chamfer"]
+        return method.loss(variables | {"params": params}, batch, jax.random.key(0)).total
 
-    (value, penalty), gradients = jax.jit(jax.value_and_grad(total, has_aux=True))(
-        variables["params"]
-    )
+    value, gradients = jax.jit(jax.value_and_grad(total))(variables["params"])
     twin = Twin(variables).train()
     loss = 1000 * squared_chamfer(twins_points(twin), points) + twin.penalty()
     loss.backward()
     assert value == pytest.approx(loss.item(), rel=1e-3)
-    assert penalty == pytest.approx(twin.penalty().item(), abs=2 * np.spacing(value))
+    assert _penalty(variables["params"]) == pytest.approx(twin.penalty().item(), rel=1e-3)
     first = gradients["branch"]["level0"]["scale0"]["kernel0"]
     expected = twin.weights["branch"]["level0"]["scale0"].kernel0.grad.numpy().T
     assert np.abs(first - expected).max() < 5e-2 * np.abs(expected).max()

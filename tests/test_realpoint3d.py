@@ -199,7 +199,7 @@ def test_the_papers_rate_falls_every_200_000_examples_to_its_floor():
         ({"retrieval.encoder.name": "shared"}, "if encoder.frozen is true, and only then"),
         ({"model.variant": "psgn", "pictures.size": 48}, "multiple of 32"),
         ({"retrieval.encoder.name": "vgg"}, "config.retrieval.encoder.name is 'vgg'"),
-        ({"retrieval.encoder.name": "vgg16"}, "VGG-16 needs pictures of size 224"),
+        ({"retrieval.encoder.name": "vgg16"}, "config.retrieval.size is 64; VGG-16 needs 224"),
     ],
 )
 def test_settings_that_do_not_fit_are_named(changes, message):

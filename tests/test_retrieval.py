@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import json
+import re
 import shutil
 import warnings
 
@@ -20,8 +21,11 @@ from data_prep.meshes import load_mesh
 from data_prep.records import RecordSettings, record_from_mesh
 from data_prep.sources import procedural
 from data_prep.writer import write_dataset
+from recon_jax.config import load_config
 from recon_jax.data import augment
 from recon_jax.data.dataset import Dataset
+from recon_jax.data.front_end import FrontEnd
+from recon_jax.data.retrieval import Describer
 from recon_jax.data.shape_index import Name, ShapeIndex
 from recon_jax.evaluation.scoring import evaluate
 from recon_jax.main import main
@@ -287,9 +291,47 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
-    [{"model.variant": "psgn"}, {"encoder.name": "parts:Encoder", "branch.grouping": "multi"}],
+    [
+        {"model.variant": "psgn"},
+        {"encoder.name": "parts:Encoder", "branch.grouping": "multi", "data.category": "bed"},
+    ],
 )
 def test_other_networks_train_and_predict(changes, data, records, tmp_path):
     assert main(guided_words(data, tmp_path, changes)) == 0
     shape = recon_jax.load(tmp_path).reconstruct(records[0].views[0])
     assert shape.points.shape == (1024, 3) and bool(shape.retrieved) == ("encoder.name" in changes)
+
+
+@pytest.mark.slow
+def test_four_devices_give_the_same_first_losses_as_one(data, tmp_path):
+    losses = []
+    for devices in "14":
+        words = guided_words(data, tmp_path / devices, {"train.steps": 3, "train.checkpoints": 3})
+        output = run_program(words, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=devices)
+        assert f"Devices: {devices} x cpu" in output and "using" not in output
+        losses.append(np.float64(re.findall(r"^train ./3: loss ([^,]+),", output, re.MULTILINE)))
+    assert len(losses[0]) == 3
+    np.testing.assert_allclose(*losses, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "pooling"),
+    [
+        ("gradients", 16, "flatten"),
+        pytest.param("resnet18", 64, "first", marks=pytest.mark.slow),
+        pytest.param("swin_nano", 64, "mean", marks=pytest.mark.slow),
+        pytest.param("dinov2_small", 56, "first", marks=pytest.mark.slow),
+    ],
+)
+def test_any_encoder_describes_a_shape_by_its_views_mean(name, size, pooling, records):
+    changes = {"encoder.name": name, "size": size, "pooling": pooling, "match": "mean", "views": 3}
+    changes = {f"retrieval.{key}": value for key, value in changes.items()}
+    s = load_config("configs/realpoint3d.py", changes | {"pictures.size": size, "data.clutter": 0})
+    variables, front_end = s.retrieval.starting_variables(0), FrontEnd(s.encoder, {})
+    describer = Describer(s.retrieval, variables, s.pictures, [False], front_end)
+    pixels = np.stack([s.pictures.pixels(view) for view in records[0].views])
+    tokens = np.float64(FrontEnd(s.retrieval.encoder, variables)(pixels))
+    pooled = {"flatten": tokens.reshape(3, -1), "mean": tokens.mean(1), "first": tokens[:, 0]}
+    total = sum(feature / np.linalg.norm(feature) for feature in pooled[pooling])
+    (found,) = describer.of_shape(records[0], "id")
+    np.testing.assert_allclose(found, total / np.linalg.norm(total), atol=1e-5)

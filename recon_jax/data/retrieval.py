@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pydantic
 
+from data_prep.errors import UserError
 from data_prep.files import digest, stable_integer
 from data_prep.schema import Record
 from recon_jax.compiling import fast_jit
@@ -44,8 +45,12 @@ class RetrievalSettings(Settings, frozen=True):
     match: Literal["mean", "best"]
 
     def starting_variables(self, seed: int) -> dict[str, Any]:
-        is_shared = self.encoder.name == SHARED
-        return {} if is_shared else self.encoder.starting_variables(self.size, seed)
+        if self.encoder.name == SHARED:
+            return {}
+        try:
+            return self.encoder.starting_variables(self.size, seed)
+        except UserError as error:  # an encoder knows its input's size by the usual setting
+            raise UserError(str(error).replace("pictures.size", "retrieval.size")) from error
 
 
 class Describer:

@@ -23,7 +23,7 @@ class VGG16(nn.Module):
     @nn.compact
     def __call__(self, pictures: jax.Array, train: bool = False) -> jax.Array:
         if pictures.shape[1] != _SIDE:
-            raise UserError(f"VGG-16 needs pictures of size {_SIDE}, not {pictures.shape[1]}")
+            raise UserError(f"config.pictures.size is {pictures.shape[1]}; VGG-16 needs {_SIDE}")
         x, place = pictures, 0  # the checkpoint also counts ReLUs and pools
         for width, depth in _STAGES:
             for _ in range(depth):

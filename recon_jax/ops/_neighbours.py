@@ -94,9 +94,11 @@ def ball_query(
     return batched(queries, query_mask, points, point_mask)
 
 
-def _searchable(queries: jax.Array, points: jax.Array, mask: jax.Array) -> list[jax.Array]:
+def _searchable(
+    queries: jax.Array, points: jax.Array, mask: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Without gradients, and with masked points infinitely far away."""
-    return lax.stop_gradient([queries, jnp.where(mask[:, None], points, jnp.inf)])
+    return lax.stop_gradient((queries, jnp.where(mask[:, None], points, jnp.inf)))
 
 
 def _check_count(k: int, points: jax.Array) -> None:
