@@ -101,6 +101,7 @@ def test_a_frozen_encoder_caches_cluttered_pictures_apart(data):
     assert 2 * np.abs(clean[:, :, 0]).mean() < np.abs(cluttered[:, :, 0]).mean()  # a corner's edges
 
 
+@pytest.mark.slow
 def test_a_run_scores_on_backgrounds_that_it_never_saw(
     data, photos, tmp_path, monkeypatch, refusal
 ):

@@ -42,6 +42,7 @@ def test_the_run_predicts_and_scores_as_it_did(sample):
     assert result["mean_over_objects"]["chamfer"] == pytest.approx(expected["chamfer"], rel=1e-2)
 
 
+@pytest.mark.slow
 def test_the_run_resumes(sample, capsys):
     train(recon_jax.load(sample / "run").settings, sample / "data", sample / "run")
     printed = capsys.readouterr().out

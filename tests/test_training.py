@@ -70,6 +70,7 @@ def test_worse_weights_do_not_replace_better_ones(tmp_path):
     assert kept == [True, True, False] and load_variables(path)["w"] == 2
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_each_stage_ends_with_the_same_weights(run, data, tmp_path):
     words = train_words(data, tmp_path)
     for sign in ("warmup 30/", "teacher 8/"):
@@ -101,6 +102,7 @@ def test_four_devices_give_the_same_losses_as_one(run, data, tmp_path):
         np.testing.assert_allclose(four, one, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(data, tmp_path):
     # This much decay multiplies the weights at every step, until they overflow.
     changes = {"warmup.weight_decay": 2e3, "warmup.learning_rate": 3e-3, "warmup.checkpoints": 30}
@@ -121,6 +123,7 @@ def test_a_finished_run_is_left_as_it_is(run, data, tmp_path):
     assert contents(tmp_path / "run" / "stages") == before
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_trains_on_a_few_meshes_without_validation(tmp_path):
     run_program(
         [

@@ -143,6 +143,7 @@ def test_the_network_ignores_the_views_order_and_their_repetition(started):
     assert np.abs(repeated - expected).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_bfloat16_keeps_float32_weights_and_nearly_the_same_logits(started):
     method, variables, batch = started
     changes = {"decoder.depths": (1, 2, 1, 1), "model.precision": "bfloat16"}
@@ -178,6 +179,7 @@ def test_views_meet_before_the_merger_only_with_wga(groups):
     assert np.allclose(first_view(tokens), first_view(tokens[:, [0, 0]])) == (groups is None)
 
 
+@pytest.mark.slow
 def test_rematerialising_changes_no_gradient():
     pictures = np.random.default_rng(0).normal(size=(2, 3, 32, 32, 3)).astype(np.float32)
     changes = TINY_VOXELS | {"encoder.name": "parts:CutSwin"}

@@ -36,7 +36,8 @@ def summarise(objects: Sequence[Scores]) -> dict[str, Any]:
         "mean_over_categories": _mean(list(categories.values())),
         **{
             f"{name}_interval": interval([scores[name] for scores in objects])
-            for name in ([main] if main == "iou" else [main, "squared_chamfer", "point_iou"])
+            for name in (main, "squared_chamfer", "point_iou")
+            if name in objects[0]
         },
         "gains": {
             name: interval([better * (each[main] - each["baselines"][name]) for each in objects])
