@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from recon_jax.ops._clouds import masked_cloud, safe_sqrt, squared_distance
+from recon_jax.ops._clouds import masked_cloud, padded, safe_sqrt, searchable, squared_distance
 
 _CPU_BLOCK = 32
 _ACCELERATOR_QUERIES = 2048
@@ -49,7 +49,7 @@ def chamfer_distance(
 def _mean_nearest(
     queries: jax.Array, query_mask: jax.Array, points: jax.Array, mask: jax.Array, squared: bool
 ) -> jax.Array:
-    searched = lax.stop_gradient((queries, jnp.where(mask[:, None], points, jnp.inf)))
+    searched = searchable(queries, points, mask)
     nearest = lax.platform_dependent(*searched, cpu=nearest_by_scan, default=nearest_by_reduction)
     distances = jnp.square(queries - points[nearest]).sum(axis=-1)
     distances = distances if squared else safe_sqrt(distances)
@@ -65,8 +65,7 @@ def nearest_by_scan(queries: jax.Array, points: jax.Array) -> jax.Array:
     parts in a million therefore tie.
     """
     rows, place_bits = list(queries.T), jnp.uint32(_CPU_BLOCK - 1)
-    padded = jnp.pad(points, ((0, -len(points) % _CPU_BLOCK), (0, 0)), constant_values=jnp.inf)
-    blocks = padded.reshape(-1, _CPU_BLOCK, points.shape[1])
+    blocks = padded(points, _CPU_BLOCK).reshape(-1, _CPU_BLOCK, points.shape[1])
     start = ~jnp.zeros(len(queries), jnp.uint32), jnp.zeros(len(queries), jnp.int32)
 
     def visit(index: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import ArrayLike
 
 _SMALLEST_FLOAT_BITS = 0x00800000  # below it, processors flush to 0
@@ -25,6 +26,18 @@ def masked_cloud(
             f"not {mask.dtype} with shape {mask.shape}"
         )
     return jnp.where(mask[..., None], points, 0), mask
+
+
+def searchable(
+    queries: jax.Array, points: jax.Array, mask: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Without gradients, and with masked points infinitely far away."""
+    return lax.stop_gradient((queries, jnp.where(mask[:, None], points, jnp.inf)))
+
+
+def padded(points: jax.Array, multiple: int) -> jax.Array:
+    """(N, D) with points at infinity added, up to a multiple of that many."""
+    return jnp.pad(points, ((0, -len(points) % multiple), (0, 0)), constant_values=jnp.inf)
 
 
 def squared_distance(first: Sequence[jax.Array] | jax.Array, second: jax.Array) -> jax.Array:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from recon_jax.ops._clouds import masked_cloud, safe_sqrt
+from recon_jax.ops._clouds import masked_cloud, safe_sqrt, searchable
 from recon_jax.ops._searches import first_inside, nearest_by_blocks, nearest_by_sorting
 
-_FEW_NEIGHBOURS = 32  # beyond this, sorting is faster on a CPU too
+_FEW_NEIGHBOURS = 32  # the search by blocks grows with the square of k
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -42,7 +42,7 @@ def knn(
     def one_cloud(
         queries: jax.Array, query_mask: jax.Array, points: jax.Array, point_mask: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        searched = _searchable(queries, points, point_mask)
+        searched = searchable(queries, points, point_mask)
         by_sorting = functools.partial(nearest_by_sorting, k=k)
         on_cpu = functools.partial(nearest_by_blocks, k=k) if k <= _FEW_NEIGHBOURS else by_sorting
         indices = lax.platform_dependent(*searched, cpu=on_cpu, default=by_sorting)
@@ -86,19 +86,12 @@ def ball_query(
     def one_cloud(
         queries: jax.Array, query_mask: jax.Array, points: jax.Array, point_mask: jax.Array
     ) -> jax.Array:
-        indices = first_inside(*_searchable(queries, points, point_mask), limit, k)
+        indices = first_inside(*searchable(queries, points, point_mask), limit, k)
         indices = jnp.where(indices < 0, indices[:, :1], indices)
         return jnp.where(query_mask[:, None], indices, -1)
 
     batched = jnp.vectorize(one_cloud, signature="(q,d),(q),(n,d),(n)->(q,k)")
     return batched(queries, query_mask, points, point_mask)
-
-
-def _searchable(
-    queries: jax.Array, points: jax.Array, mask: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Without gradients, and with masked points infinitely far away."""
-    return lax.stop_gradient((queries, jnp.where(mask[:, None], points, jnp.inf)))
 
 
 def _check_count(k: int, points: jax.Array) -> None:

@@ -1,6 +1,6 @@
 """The searches behind kNN and ball query, for (Q, D) queries among (N, D) points.
 
-They keep the queries on the last axis, along which a CPU vectorises, and sort nothing.
+They keep the queries on the last axis, along which a CPU vectorises.
 """
 
 import functools
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from recon_jax.ops._clouds import lowest_number, squared_distance
+from recon_jax.ops._clouds import lowest_number, padded, squared_distance
 
 _QUERIES_AT_ONCE = 128  # keeps memory linear in the points
 _POINTS_IN_A_BLOCK, _BLOCKS_IN_A_BLOCK = 8, 4
@@ -36,7 +36,7 @@ def nearest_by_blocks(queries: jax.Array, points: jax.Array, k: int) -> jax.Arra
     sizes, span = [_POINTS_IN_A_BLOCK], _POINTS_IN_A_BLOCK
     while len(points) >= 2 * k * span * _BLOCKS_IN_A_BLOCK:
         sizes, span = [*sizes, _BLOCKS_IN_A_BLOCK], span * _BLOCKS_IN_A_BLOCK
-    points = _padded(points, span)
+    points = padded(points, span)
 
     def search(rows: jax.Array) -> jax.Array:
         def nearest_in(block: jax.Array) -> jax.Array:
@@ -64,7 +64,7 @@ def first_inside(queries: jax.Array, points: jax.Array, limit: jax.Array, k: int
     Each point is one bit, so counting bits finds the word that holds a ball's nth point, and then
     its place in that word.
     """
-    blocks = _padded(points, _WORD).reshape(-1, _WORD, points.shape[1])
+    blocks = padded(points, _WORD).reshape(-1, _WORD, points.shape[1])
     slots = jnp.arange(k, dtype=jnp.int32)[:, None]
 
     def search(rows: jax.Array) -> jax.Array:
@@ -97,7 +97,7 @@ def first_inside(queries: jax.Array, points: jax.Array, limit: jax.Array, k: int
 def _in_turns(search: Callable[[jax.Array], jax.Array], queries: jax.Array) -> jax.Array:
     """Maps a function from (D, Q) to (k, Q) over runs of the queries, and returns (Q, k)."""
     count, size = len(queries), min(len(queries), _QUERIES_AT_ONCE)
-    turns = _padded(queries, size).reshape(-1, size, queries.shape[1]).swapaxes(1, 2)
+    turns = padded(queries, size).reshape(-1, size, queries.shape[1]).swapaxes(1, 2)
     # A run arrives as the carry, since a CPU does not vectorise over a slice that a loop takes.
     _, found = lax.scan(lambda rows, after: (after, search(rows)), turns[0], jnp.roll(turns, -1, 0))
     return found.swapaxes(1, 2).reshape(-1, found.shape[1])[:count]
@@ -120,7 +120,3 @@ def _bits(first: jax.Array | list[jax.Array], second: jax.Array) -> jax.Array:
 
 def _ones(words: jax.Array) -> jax.Array:
     return lax.population_count(words).astype(jnp.int32)
-
-
-def _padded(points: jax.Array, multiple: int) -> jax.Array:
-    return jnp.pad(points, ((0, -len(points) % multiple), (0, 0)), constant_values=jnp.inf)
