@@ -4,8 +4,10 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,12 @@ STAGING_PREFIX = ".incomplete-"
 def cache_folder() -> Path:
     """`$RECON_JAX_CACHE`, or the platform's per-user cache."""
     return Path(os.environ.get("RECON_JAX_CACHE") or platformdirs.user_cache_dir("recon_jax"))
+
+
+def bucket_url(location: str | os.PathLike[str]) -> str | None:
+    """As `gs://bucket/folder`, if that is what it names. `pathlib` drops one of the slashes."""
+    found = re.fullmatch(r"gs:/+(.+?)/*", os.fspath(location))
+    return f"gs://{found[1]}" if found else None
 
 
 def find_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -37,6 +45,11 @@ def find_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
             if not name.startswith(".") and name.casefold().endswith(suffixes)
         ]
     return sorted(found)
+
+
+def comparable_name(name: str) -> str:
+    """One spelling for a file's name or relative path, as any system or person may write it."""
+    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/").removeprefix("./")
 
 
 def digest(*values: Any) -> str:
@@ -59,6 +72,11 @@ def staged(target: Path) -> Iterator[Path]:
         (staging / target.name).replace(target)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def unfinished_folder(out: Path) -> Path:
+    """Where `prepare` keeps its work on a dataset until that is whole."""
+    return out.resolve().with_name(STAGING_PREFIX + out.resolve().name)
 
 
 def write_json(path: Path, value: Any) -> None:

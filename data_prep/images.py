@@ -1,47 +1,42 @@
-"""The one path from a picture, however it was saved, to the square of pixels that a model sees."""
+"""Decodes a picture, however it was saved, to the same pixels."""
 
+import contextlib
 import io
 import os
+import struct
 import warnings
-from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from data_prep.errors import UserError
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 _FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
-_WORKING_SIDE = 1024
-_BACKDROP_TOLERANCE = 12  # of 255: above JPEG's noise
-_PLAIN_BORDER_SHARE = 0.8
-_VISIBLE_ALPHA = 32
-_MARGIN = 1.1
-_CENTRE_SHARE = 128 / 137
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 PictureLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
-Framing = Literal["object", "centre"]
 
 
-def load_picture(source: PictureLike) -> Image.Image:
-    """Returns upright RGBA, transparent where the picture says so or has a plain backdrop."""
-    picture = open_picture(source)
-    if not has_outline(picture):
-        picture = _without_backdrop(picture)
-    if _object_box(picture) is None:
-        raise UserError(f"{picture_name(source)} is blank; give a picture that shows the object")
-    return picture
-
-
-def open_picture(source: PictureLike, needed_side: int | None = None) -> Image.Image:
-    """Returns upright RGBA with its backdrop. A JPEG may come shrunk towards `needed_side`."""
+def open_picture(
+    source: PictureLike, needed_side: int | None = None, *, upright: bool = True
+) -> Image.Image:
+    """Returns sRGB RGBA with its backdrop. A JPEG may come shrunk towards `needed_side`."""
     name = picture_name(source)
     try:
         picture = _open(source)
         if needed_side:
             picture.draft(None, (needed_side, needed_side))
-        return _upright_rgba(picture)
+        return _rgba(picture, upright)
     except FileNotFoundError as error:
         raise UserError(f"{name} does not exist; check the path") from error
     except Image.DecompressionBombError as error:
@@ -57,49 +52,21 @@ def picture_name(source: PictureLike) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else "a picture"
 
 
-def has_outline(picture: Image.Image) -> bool:
-    """Whether transparency marks the object off from its surroundings."""
-    return int(np.asarray(picture.getchannel("A")).min()) < _VISIBLE_ALPHA
+def encode_png(pixels: np.ndarray) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(pixels).save(encoded, "PNG", compress_level=3)
+    return encoded.getvalue()
 
 
-def frame(
-    picture: Image.Image, size: int, framing: Framing, jitter: np.random.Generator | None = None
-) -> np.ndarray:
-    """Crops a loaded picture to a square and resizes it.
+def encode_jpeg(picture: Image.Image, comment: bytes) -> bytes:
+    encoded = io.BytesIO()
+    picture.convert("RGB").save(encoded, "JPEG", quality=95, subsampling=0, comment=comment)
+    return encoded.getvalue()
 
-    Args:
-        picture: From `load_picture`.
-        size: The side of the result.
-        framing: "object" fits the square around the object. "centre" takes the middle 128/137
-            of the picture, as the ShapeNet benchmarks do.
-        jitter: If given, scales the square by 0.8 to 1.2 and moves it by up to a tenth.
 
-    Returns:
-        (size, size, 4) uint8 RGBA.
-    """
-    outlined = has_outline(picture)
-    whole = (0, 0, *picture.size)
-    box = np.reshape((framing == "object" and _object_box(picture)) or whole, (2, 2))
-    scale = _CENTRE_SHARE if framing == "centre" else _MARGIN if outlined else 1
-    centre, side = box.mean(axis=0), (box[1] - box[0]).max() * scale
-    if jitter is not None:
-        side *= jitter.uniform(0.8, 1.2)
-        centre += side * jitter.uniform(-0.1, 0.1, 2)
-    square = np.stack([centre - side / 2, centre + side / 2])
-
-    low, high = np.floor(square[0]).astype(int), np.ceil(square[1]).astype(int)
-    start, stop = np.maximum(low, 0), np.minimum(high, picture.size)
-    inside = picture.crop((*start, *stop))
-    # Shrinking first keeps a huge or very narrow picture from being padded at full size.
-    shrink = int(side // max(_WORKING_SIDE, 2 * size)) + 1
-    before, after = (-(-gap[::-1] // shrink) for gap in (start - low, high - stop))
-    padding = [*zip(before, after, strict=True), (0, 0)]
-    pixels = np.pad(np.asarray(inside.reduce(shrink)), padding, "constant" if outlined else "edge")
-    window = ((square - start) / shrink + before[::-1]).clip(0, pixels.shape[1::-1])
-    resized = Image.fromarray(pixels).resize(
-        (size, size), Image.Resampling.BILINEAR, tuple(window.ravel())
-    )
-    return np.asarray(resized)
+def without_pixel_warning() -> contextlib.AbstractContextManager[object]:
+    """Pillow warns of large pictures below our own limit."""
+    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
 def _open(source: PictureLike) -> Image.Image:
@@ -108,7 +75,7 @@ def _open(source: PictureLike) -> Image.Image:
     if not isinstance(source, str | os.PathLike | bytes):
         return _from_array(np.asarray(source))
     file = io.BytesIO(source) if isinstance(source, bytes) else source
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+    with without_pixel_warning():
         return Image.open(file, formats=_FORMATS)
 
 
@@ -132,29 +99,32 @@ def _eight_bit(pixels: np.ndarray) -> np.ndarray:
     return (pixels * np.float32(255 / white) + 0.5).astype(np.uint8)
 
 
-def _upright_rgba(picture: Image.Image) -> Image.Image:
+def _rgba(picture: Image.Image, upright: bool) -> Image.Image:
     if picture.width * picture.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    picture = ImageOps.exif_transpose(picture)
+    with without_pixel_warning():
+        picture.load()  # which turns a TIFF by itself
+    # `ImageOps.exif_transpose` also rewrites the other tags, and fails on some cameras' values.
+    if upright and (turn := _UPRIGHT.get(_orientation(picture))):
+        picture = picture.transpose(turn)
     if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
         picture = _from_array(np.asarray(picture))
-    return picture.convert("RGBA")
+    rgba = picture.convert("RGBA")
+    if profile := picture.info.get("icc_profile"):
+        with contextlib.suppress(ImageCms.PyCMSError):  # a viewer ignores a broken profile too
+            if "sRGB" not in ImageCms.getProfileDescription(io.BytesIO(profile)):
+                colours = picture if picture.mode in ("CMYK", "L") else rgba.convert("RGB")
+                srgb = ImageCms.createProfile("sRGB")
+                shown = ImageCms.profileToProfile(
+                    colours, io.BytesIO(profile), srgb, outputMode="RGB"
+                )
+                assert shown is not None
+                rgba = Image.merge("RGBA", [*shown.split(), rgba.getchannel("A")])
+    rgba.info = {"comment": picture.info.get("comment")}  # so that nothing is applied twice
+    return rgba
 
 
-def _without_backdrop(picture: Image.Image) -> Image.Image:
-    """Makes the border's colour transparent, if the border is plain."""
-    pixels = np.array(picture)
-    colours = pixels[..., :3]
-    border = np.concatenate([colours[0], colours[-1], colours[:, 0], colours[:, -1]])
-    backdrop = np.median(border, axis=0)
-    is_plain = np.abs(border - backdrop).max(axis=1) <= _BACKDROP_TOLERANCE
-    if is_plain.mean() < _PLAIN_BORDER_SHARE:
-        return picture
-    differs = np.abs(np.arange(256) - backdrop[:, None]) > _BACKDROP_TOLERANCE
-    pixels[..., 3] *= np.any([differs[c][colours[..., c]] for c in range(3)], axis=0)
-    return Image.fromarray(pixels)
-
-
-def _object_box(picture: Image.Image) -> tuple[int, int, int, int] | None:
-    """Left, top, right and bottom of what is visible."""
-    return Image.fromarray(np.asarray(picture.getchannel("A")) >= _VISIBLE_ALPHA).getbbox()
+def _orientation(picture: Image.Image) -> int:
+    with contextlib.suppress(SyntaxError, struct.error), warnings.catch_warnings(action="ignore"):
+        return picture.getexif().get(ExifTags.Base.Orientation, 1)
+    return 1

@@ -1,18 +1,27 @@
-"""Reads mesh files into coloured triangles in the common frame."""
+"""Coloured and textured triangles, and their move into the common frame."""
 
 import dataclasses
-from pathlib import Path
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
-import trimesh
+from PIL import Image
 
+from data_prep.axes import Y_UP, Axes
 from data_prep.errors import UserError
 from data_prep.surfaces import area_normals
 
-MESH_SUFFIXES = (".glb", ".gltf", ".obj", ".off", ".ply", ".stl")
-MAX_FILE_BYTES = 2**30
 MAX_FACES = 10_000_000
-_PLAIN_GREY = 160
+PLAIN_GREY = 160
+
+
+class Part(NamedTuple):
+    """The triangles of one material. The fields are as in `Mesh`, and `colours` may broadcast."""
+
+    triangles: np.ndarray
+    colours: np.ndarray | int = PLAIN_GREY
+    uv: np.ndarray | None = None
+    texture: Image.Image | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,64 +30,81 @@ class Mesh:
 
     Attributes:
         triangles: (F, 3, 3) corner positions.
-        colours: (F, 3, 3) corner colours, sRGB from 0 to 255.
+        colours: (F, 3, 3) corner colours, sRGB from 0 to 255. They tint a texture.
+        materials: (F,) the number of each face's material.
+        textures: For each material, its RGB picture or None.
+        uv: (F, 3, 2) corner positions in a texture, right and up, which repeat past 0 and 1.
+        placement: (4, 4) from these coordinates back to those of the mesh's file.
+        notes: What the file asked for and did not get, such as a missing texture.
     """
 
     triangles: np.ndarray
     colours: np.ndarray
+    materials: np.ndarray
+    textures: tuple[Image.Image | None, ...]
+    uv: np.ndarray | None = None
+    placement: np.ndarray = dataclasses.field(default_factory=lambda: np.eye(4))
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Part], notes: Sequence[str] = ()) -> Self:
+        counts = [len(part.triangles) for part in parts]
+        if not sum(counts):
+            raise UserError("it holds no triangles")
+        textures, uv = tuple(None if p.uv is None else p.texture for p in parts), None
+        if any(textures):
+            blank = np.zeros((max(counts), 3, 2), np.float32)
+            each = [blank[: len(p.triangles)] if p.uv is None else p.uv for p in parts]
+            uv = np.nan_to_num(np.concatenate(each, dtype=np.float32), posinf=0, neginf=0)
+        return cls(
+            np.concatenate([part.triangles for part in parts]),
+            np.concatenate(
+                [np.broadcast_to(p.colours, p.triangles.shape) for p in parts], dtype="f4"
+            ),
+            np.repeat(np.arange(len(parts), dtype=np.int32), counts),
+            textures,
+            uv,
+            notes=tuple(dict.fromkeys(notes)),
+        )
 
     def area_normals(self) -> np.ndarray:
         """(F, 3) face normals, each as long as twice its face's area."""
         return area_normals(self.triangles)
 
 
-def load_mesh(path: Path) -> Mesh:
-    """Reads every part of a mesh file, placed as its scene says, into the common frame."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise UserError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB; simplify it")
-    try:
-        scene = trimesh.load_scene(path, process=False)
-        placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
-        parts = [
-            (transform, part)
-            for transform, name in placed
-            if isinstance(part := scene.geometry[name], trimesh.Trimesh) and len(part.faces)
-        ]
-        if not parts:
-            raise UserError("it holds no triangles")
-        if sum(len(part.faces) for _, part in parts) > MAX_FACES:
-            raise UserError(f"it has more than {MAX_FACES:,} faces; simplify it")
-        triangles = [trimesh.transform_points(p.vertices, matrix)[p.faces] for matrix, p in parts]
-        colours = [_corner_colours(part) for _, part in parts]
-    except UserError:
-        raise
-    except Exception as error:  # trimesh's parsers raise whatever the bad bytes lead to
-        raise UserError(f"it is not a readable {path.suffix} file ({error})") from error
-    return normalise(Mesh(np.concatenate(triangles), np.concatenate(colours)))
+def check_face_count(count: int) -> None:
+    if count > MAX_FACES:
+        raise UserError(f"it has more than {MAX_FACES:,} faces; simplify it")
 
 
-def _corner_colours(part: trimesh.Trimesh) -> np.ndarray:
-    shape = (len(part.faces), 3, 3)
-    visual = part.visual
-    if isinstance(visual, trimesh.visual.TextureVisuals):
-        sampled = None if visual.uv is None else visual.material.to_color(visual.uv)
-        if sampled is None or np.ndim(sampled) == 1:
-            return np.broadcast_to(visual.material.main_color[:3], shape)
-        return sampled[part.faces, :3]
-    if visual is not None and visual.kind == "vertex":
-        return visual.vertex_colors[part.faces, :3]
-    if visual is not None and visual.kind == "face":
-        return np.broadcast_to(visual.face_colors[:, None, :3], shape)
-    return np.full(shape, _PLAIN_GREY, np.uint8)
-
-
-def normalise(mesh: Mesh) -> Mesh:
-    """Drops faces without area, centres the bounding box and scales its diagonal to 1."""
+def normalise(mesh: Mesh, axes: Axes = Y_UP) -> Mesh:
+    """Drops faces without area, centres the bounding box, scales its diagonal to 1 and turns it."""
     if not np.isfinite(mesh.triangles).all():
         raise UserError("some of its coordinates are not finite")
-    has_area = mesh.area_normals().any(axis=1)
-    if not has_area.any():
+    kept = mesh.area_normals().any(axis=1)
+    if not kept.any():
         raise UserError("its surface has no area")
-    triangles = mesh.triangles[has_area]
-    low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
-    return Mesh((triangles - (low + high) / 2) / np.linalg.norm(high - low), mesh.colours[has_area])
+    corners, placement = into_frame(mesh.triangles[kept].reshape(-1, 3), axes)
+    return dataclasses.replace(
+        mesh,
+        triangles=corners.reshape(-1, 3, 3),
+        colours=mesh.colours[kept],
+        materials=mesh.materials[kept],
+        uv=None if mesh.uv is None else mesh.uv[kept],
+        placement=placement,
+    )
+
+
+def into_frame(points: np.ndarray, axes: Axes) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 3) points in the common frame, and the (4, 4) transform that takes them back."""
+    low, high = bounds(points)
+    centre, diagonal = (low + high) / 2, np.linalg.norm(high - low)
+    back = np.vstack([np.column_stack([axes.turn.T * diagonal, centre]), [0, 0, 0, 1]])
+    return (points - centre) / diagonal @ axes.turn.T, back
+
+
+def bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and highest corner of (..., 3) points."""
+    # NumPy reduces one long column many times faster than many short rows.
+    columns = points.reshape(-1, 3).T
+    return np.array([c.min() for c in columns]), np.array([c.max() for c in columns])

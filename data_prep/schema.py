@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX_FILE = "recon_jax.json"
 SPLITS = ("train", "validation", "test", "unlabelled")
+SHAPES = "shapes"  # a split of shapes that are no examples themselves: photos point at them
 VOXEL_RESOLUTION = 32
 
 Truth = Literal["points", "voxels"]
@@ -29,14 +30,18 @@ class Entry:
     Attributes:
         id: Unique in the dataset.
         category: Free text.
-        group: Near-duplicates share a group, and no group straddles splits.
-        split: One of `SPLITS`.
+        group: Near-duplicates share a group, and so do a shape and its photos.
+        split: One of `SPLITS` or `SHAPES`. If a source leaves it empty, the writer chooses.
+        photo: Whether its one view is a photo.
+        shape: The id of the record that holds a photo's shape, if that is known.
     """
 
     id: str
     category: str
     group: str
     split: str
+    photo: bool = False
+    shape: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +86,7 @@ def tfds_features() -> Any:
             "id": features.Text(),
             "category": features.Text(),
             "group": features.Text(),
+            "shape": features.Text(),
             # Raw bytes, since a sequence of `Image` decodes every view on every read.
             "views": features.Sequence(features.Tensor(shape=(), dtype=np.str_)),
             **arrays,
@@ -93,6 +99,7 @@ def to_example(entry: Entry, record: Record) -> dict[str, Any]:
         "id": entry.id,
         "category": entry.category,
         "group": entry.group,
+        "shape": entry.shape,
         "views": record.views,
     }
     for name, empty in _EMPTY.items():

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shlex
 import sys
 import time
@@ -13,9 +14,11 @@ from typing import Any, NoReturn
 from data_prep.errors import UserError
 from data_prep.files import cache_folder
 from recon_jax.huge_pages import restart_with_huge_pages
+from recon_jax.prepare_command import add_axes, add_sources
 
 _PROGRAM = "recon-jax"
 _SETTING = "--config."
+_NEGATIVE = re.compile(r"-[xyzXYZ]|-[\d.]+,.*")  # values that argparse would take for options
 
 
 def launch() -> int:
@@ -48,27 +51,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("error", error)
         return 1
     except KeyboardInterrupt:
-        _say("interrupted", "a training run resumes from its last checkpoint with the same command")
+        _say("interrupted", "the same command resumes a preparation or a training run")
         return 130
     return 0
 
 
 def _say(kind: str, message: object) -> None:
     print(f"{_PROGRAM}: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
-
-
-def _prepare(arguments: argparse.Namespace) -> None:
-    from data_prep.records import RecordSettings
-    from data_prep.sources import mesh_folder, procedural
-    from data_prep.writer import write_dataset
-
-    settings = RecordSettings(arguments.views, arguments.size, arguments.points, arguments.seed)
-    if arguments.source == "meshes":
-        jobs = mesh_folder.list_jobs(arguments.path, settings)
-    else:
-        jobs = procedural.list_jobs(arguments.count, settings)
-    summary = write_dataset(jobs, arguments.out, workers=arguments.workers)
-    print(f"Wrote {arguments.out}: {summary}")
 
 
 def _train(arguments: argparse.Namespace) -> None:
@@ -101,7 +90,7 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    names = "views", "true_category", "cluttered", "backgrounds", "point_cells"
+    names = "views", "true_category", "cluttered", "backgrounds", "point_cells", "only"
     options = {name: getattr(arguments, name) for name in names}
     _report(arguments.run, arguments.data, arguments.split, **options)
 
@@ -125,7 +114,8 @@ def _predict(arguments: argparse.Namespace) -> None:
         raise UserError(f"{arguments.out} already exists; choose another --out or add --overwrite")
     from recon_jax.inference.model import load
 
-    shape = load(arguments.run).reconstruct(arguments.images, arguments.category)
+    where = {"masks": arguments.mask, "boxes": arguments.box}
+    shape = load(arguments.run).reconstruct(arguments.images, arguments.category, **where)
     shape.save(arguments.out)
     size = f"{len(shape.points):,} points"
     size = size if shape.voxels is None else f"{shape.voxels.sum():,} full cells"
@@ -138,7 +128,7 @@ def _predict(arguments: argparse.Namespace) -> None:
 def _add(arguments: argparse.Namespace) -> None:
     from recon_jax.inference.model import load
 
-    options = {"category": arguments.category, "overwrite": arguments.overwrite}
+    options = {name: getattr(arguments, name) for name in ("category", "overwrite", "up", "front")}
     ids = load(arguments.run).add_shapes(*arguments.meshes, **options)
     print(f"Added {len(ids):,} shape{'s' * (len(ids) > 1)} to the index of {arguments.run}")
 
@@ -161,6 +151,14 @@ def _counts(text: str) -> list[int]:
     return sorted({int(part) for part in text.split(",")})
 
 
+def _box(text: str) -> list[float]:
+    try:
+        left, top, right, bottom = map(float, text.split(","))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is not LEFT,TOP,RIGHT,BOTTOM") from error
+    return [left, top, right, bottom]
+
+
 def _with_command(words: Sequence[str]) -> list[str]:
     """Options without a command mean `train`."""
     implied = words and words[0].startswith("--") and words[0] != "--help"
@@ -168,11 +166,14 @@ def _with_command(words: Sequence[str]) -> list[str]:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    changes, rest, remaining = {}, [], iter(words)
+    changes, remaining = {}, iter(words)
+    rest: list[str] = []
     for word in remaining:
         if word.startswith(_SETTING) and words[0] == "train":
             name, equals, value = word.removeprefix(_SETTING).partition("=")
             changes[name] = value if equals else next(remaining, "")
+        elif rest and rest[-1].startswith("--") and _NEGATIVE.fullmatch(word):
+            rest[-1] += f"={word}"
         else:
             rest.append(word)
     return _parser().parse_args(rest, argparse.Namespace(changes=changes))
@@ -182,20 +183,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog=_PROGRAM, description="Turn pictures of an object into its 3D shape.")
     commands = parser.add_subparsers(required=True, metavar="{prepare,train,evaluate,predict,add}")
 
-    prepare = commands.add_parser("prepare", help="make a dataset")
-    prepare.set_defaults(command=_prepare)
-    sources = prepare.add_subparsers(dest="source", required=True)
-    meshes = sources.add_parser("meshes", help="from a folder of mesh files")
-    meshes.add_argument("path", type=_path, help="the folder; a manifest.csv in it is followed")
-    procedural = sources.add_parser("procedural", help="from generated furniture")
-    procedural.add_argument("--count", type=int, default=800, help="objects (800)")
-    for source in (meshes, procedural):
-        source.add_argument("--out", type=_path, required=True, help="a new folder")
-        source.add_argument("--views", type=int, default=24, help="pictures of each object (24)")
-        source.add_argument("--size", type=int, default=137, help="their side in pixels (137)")
-        source.add_argument("--points", type=int, default=8192, help="surface samples (8192)")
-        source.add_argument("--seed", type=int, default=0, help="for cameras and samples (0)")
-        source.add_argument("--workers", type=int, help="processes (one a core)")
+    add_sources(commands.add_parser("prepare", help="make a dataset"), _path)
 
     train = commands.add_parser(
         "train",
@@ -213,6 +201,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--data", type=_path, help="a prepared dataset (the run's own)")
     evaluate.add_argument("--split", choices=("train", "validation", "test"), default="test")
     evaluate.add_argument("--views", type=_counts, default=[1], help="counts, as 1,3,8 (1)")
+    evaluate.add_argument("--only", choices=("photos", "renderings"), help="score those (both)")
     evaluate.add_argument(
         "--true-category", action="store_true", help="tell the model each object's category"
     )
@@ -237,6 +226,10 @@ def _parser() -> argparse.ArgumentParser:
         required=True,
         help="a .ply, .glb, .obj or .npy file, or for a grid .stl or .binvox",
     )
+    predict.add_argument("--mask", type=_path, action="append", help="of the object, once a view")
+    predict.add_argument(
+        "--box", type=_box, action="append", help="LEFT,TOP,RIGHT,BOTTOM, likewise"
+    )
     predict.add_argument("--category", help="the object's category (the model chooses)")
     predict.add_argument("--overwrite", action="store_true", help="replace an existing --out")
 
@@ -245,6 +238,7 @@ def _parser() -> argparse.ArgumentParser:
     add.add_argument("run", type=_path, help="a run's folder")
     add.add_argument("meshes", type=_path, nargs="+", help="mesh files, or folders of them")
     add.add_argument("--category", help="for all of them (their folders' names)")
+    add_axes(add)
     add.add_argument("--overwrite", action="store_true", help="replace shapes added before")
     return parser
 

@@ -5,7 +5,7 @@ import pytest
 from support import run_program, train_words
 
 import recon_jax
-from data_prep.records import RecordSettings
+from data_prep.settings import RecordSettings
 from data_prep.sources import procedural
 from data_prep.writer import write_dataset
 from recon_jax.data.dataset import Dataset
@@ -29,7 +29,7 @@ def private_caches(tmp_path_factory):
 def data(tmp_path_factory):
     """32 training, 8 validation and 8 test objects, with 3 views each."""
     folder = tmp_path_factory.mktemp("data") / "furniture"
-    write_dataset(procedural.list_jobs(48, RecordSettings(3, 48, 2304)), folder, workers=1)
+    write_dataset(procedural.plan(48, RecordSettings(3, 48, 2304)), folder, workers=1)
     return folder
 
 

@@ -6,15 +6,16 @@ import trimesh
 from scipy import ndimage
 
 from data_prep.cameras import Camera, project, random_camera
-from data_prep.meshes import Mesh, load_mesh, normalise
-from data_prep.render import Renderer
+from data_prep.mesh_files import load_mesh
+from data_prep.meshes import Mesh, Part, normalise
+from data_prep.render import Renderer, View
 from data_prep.sources import procedural
 from data_prep.surfaces import sample_triangles
 from data_prep.voxels import voxelise
 
 
 def plain(mesh):
-    return normalise(Mesh(mesh.triangles, np.full(mesh.triangles.shape, 200)))
+    return normalise(Mesh.of([Part(mesh.triangles, 200)]))
 
 
 @pytest.mark.parametrize("suffix", ["obj", "ply", "stl", "off", "glb"])
@@ -53,7 +54,7 @@ def test_the_front_camera_sees_x_to_the_right_and_y_up():
 
 def test_a_sphere_covers_the_area_that_optics_gives():
     sphere = plain(trimesh.creation.icosphere(4))
-    alpha = Renderer(sphere).render(Camera(40, 25, 1.5), 137)[..., 3] / 255
+    alpha = Renderer(sphere).render(View(Camera(40, 25, 1.5), 137))[..., 3] / 255
     radius = 149.84 * np.tan(np.arcsin(0.5 / np.sqrt(3) / 1.5))
     np.testing.assert_allclose(alpha.sum(), np.pi * radius**2, rtol=0.01)
 
@@ -62,7 +63,7 @@ def test_a_sphere_covers_the_area_that_optics_gives():
 def test_points_pictures_and_voxels_of_one_mesh_agree(category):
     rng, mesh = np.random.default_rng(0), procedural.make_mesh(category, 1)
     points, camera = sample_triangles(mesh.triangles, 2000, rng), random_camera(rng)
-    covered = ndimage.binary_dilation(Renderer(mesh).render(camera, 137)[..., 3] > 0)
+    covered = ndimage.binary_dilation(Renderer(mesh).render(View(camera, 137))[..., 3] > 0)
     right, down = (project(camera.projection, points) * 137).astype(int).clip(0, 136).T
     assert covered[down, right].mean() > 0.995
     cells = ((points / (2 * np.abs(mesh.triangles).max()) + 0.5) * 32).astype(int).clip(0, 31)

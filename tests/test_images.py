@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from data_prep.errors import UserError
-from data_prep.images import frame, has_outline, load_picture
+from data_prep.framing import frame, has_outline, load_picture
 
 
 def object_on(background):

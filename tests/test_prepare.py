@@ -7,8 +7,8 @@ from PIL import Image
 from support import contents
 
 from data_prep.errors import UserError
-from data_prep.records import RecordSettings
-from data_prep.sources.mesh_folder import list_jobs
+from data_prep.settings import RecordSettings
+from data_prep.sources.mesh_folder import plan
 from recon_jax.data.dataset import Dataset
 from recon_jax.main import main
 
@@ -35,7 +35,7 @@ def prepare(folder, out, *options):
 
 
 def entries(folder):
-    return [job.entry for job in list_jobs(folder, RecordSettings())]
+    return [job.entry for job in plan(folder, RecordSettings()).jobs]
 
 
 def test_a_manifest_is_followed(meshes, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, run_program
 from test_pretrained import checkpoint
 
-from data_prep.records import RecordSettings
+from data_prep.settings import RecordSettings
 from data_prep.sources import procedural
 from data_prep.writer import write_dataset
 from recon_jax.config import load_config
@@ -63,7 +63,7 @@ def test_the_default_voxel_preset_clearly_beats_the_mean_shapes_without_a_downlo
 def eight_views(tmp_path_factory):
     """8 training objects and 2 for validation."""
     folder = tmp_path_factory.mktemp("data") / "furniture"
-    write_dataset(procedural.list_jobs(10, RecordSettings(8, 137, 2048)), folder, workers=1)
+    write_dataset(procedural.plan(10, RecordSettings(8, 137, 2048)), folder, workers=1)
     return folder
 
 

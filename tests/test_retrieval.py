@@ -17,8 +17,10 @@ from support import assert_trees_equal, contents, guided_words, run_program, sta
 
 import recon_jax
 from data_prep.errors import UserError
-from data_prep.meshes import load_mesh
-from data_prep.records import RecordSettings, record_from_mesh
+from data_prep.jobs import Plan
+from data_prep.mesh_files import load_mesh
+from data_prep.records import product_from_mesh
+from data_prep.settings import RecordSettings
 from data_prep.sources import procedural
 from data_prep.writer import write_dataset
 from recon_jax.config import load_config
@@ -56,17 +58,17 @@ def copy(run, tmp_path):
 def twins(tmp_path_factory):
     """8 training shapes that each come three times in one group. Only one is a 'rare' one."""
     jobs = [
-        j for j in procedural.list_jobs(8, RecordSettings(3, 48, 2048)) if j.entry.split == "train"
+        j for j in procedural.plan(8, RecordSettings(3, 48, 2048)).jobs if j.entry.split == "train"
     ]
     copies = [
         dataclasses.replace(job, entry=dataclasses.replace(job.entry, id=f"{job.entry.id}-{n}"))
         for job in jobs
         for n in range(3)
     ]
-    rare = procedural.list_jobs(48, RecordSettings(3, 48, 2048))[-1]
+    rare = procedural.plan(48, RecordSettings(3, 48, 2048)).jobs[-1]
     entry = dataclasses.replace(rare.entry, id="only", category="rare", split="train")
     folder = tmp_path_factory.mktemp("data") / "twins"
-    write_dataset([*copies, dataclasses.replace(rare, entry=entry)], folder, workers=1)
+    write_dataset(Plan([*copies, dataclasses.replace(rare, entry=entry)]), folder, workers=1)
     return folder
 
 
@@ -235,7 +237,7 @@ def test_added_shapes_are_retrieved_and_change_no_weights_or_scores(copy, meshes
     assert model.categories[-2:] == ("cones", "rings")
 
     torus = load_mesh(meshes[0] / "Rings" / "torus.stl")
-    picture = record_from_mesh(torus, "another camera", RecordSettings(1, 48)).views[0]
+    picture = product_from_mesh(torus, "another camera", RecordSettings(1, 48)).record.views[0]
     shape = model.reconstruct(picture)
     assert (shape.retrieved[0].id, shape.category) == ("Rings/torus.stl", "rings")
     assert [match.id for match in model.reconstruct(picture, "cones").retrieved] == ["cone.ply"]

@@ -1,1 +1,1 @@
-"""One small reader per source. Each lists jobs for `data_prep.writer`."""
+"""One small reader per source. Each makes a plan for `data_prep.writer`."""

@@ -70,6 +70,7 @@ class Feed:
         views = different = self._settings.views
         if views > 1 and rng.random() < self._settings.fewer_views:
             different = int(rng.integers(1, views))
+        different = min(different, self.pictures.views(row))
         chosen = rng.choice(self.pictures.views(row), different, replace=False)
         cluttered = self._settings.clutter > 0 and rng.random() < self._settings.clutter
         pictures = np.stack([self.pictures.take(row, view, cluttered, rng) for view in chosen])

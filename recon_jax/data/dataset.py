@@ -10,14 +10,20 @@ import numpy as np
 
 from data_prep import schema
 from data_prep.errors import UserError
-from data_prep.files import read_versioned_json
+from data_prep.files import bucket_url, read_versioned_json, unfinished_folder
+from recon_jax.data.remote import local_copy
 
 _RECORDS_IN_MEMORY = 1024
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """One object in the dataset's index, with its place and its counts of views and points."""
+    """One object in the dataset's index, with its place and its counts of views and points.
+
+    Attributes:
+        shape: The id of the record that has its points and voxels, if it is a photo of one.
+        opaque: Whether its pictures keep their backgrounds.
+    """
 
     split: str
     position: int
@@ -27,16 +33,25 @@ class Row:
     views: int
     points: int
     voxels: bool
+    photo: bool = False
+    shape: str = ""
+    opaque: bool = False
 
 
 class Dataset:
     """Knows every object from the index, and opens records only when asked for them.
 
     Attributes:
+        location: Its absolute path, or its `gs://` URL.
+        labelled_share: Of its training objects, if a published list withholds the others' shapes.
         fingerprint: A hash of the content, which stays the same when the folder is moved.
     """
 
     def __init__(self, folder: Path) -> None:
+        if url := bucket_url(folder):
+            folder = local_copy(url)
+        if unfinished_folder(folder).exists() and not (folder / schema.INDEX_FILE).exists():
+            raise UserError(f"{folder} is not finished; its `recon-jax prepare` command resumes it")
         if not folder.is_dir():
             raise UserError(f"{folder} is not a folder; give --data what `recon-jax prepare` wrote")
         if not (folder / schema.INDEX_FILE).is_file():
@@ -45,15 +60,30 @@ class Dataset:
                 "make one with `recon-jax prepare meshes FOLDER --out DATA`"
             )
         index = read_versioned_json(folder / schema.INDEX_FILE, schema.FORMAT_VERSION)
-        self.folder = folder.resolve()
+        self._folder = folder.resolve()
+        self.location = url or str(self._folder)
+        self.labelled_share: float = index.get("labelled_share", 1.0)
         self.fingerprint: str = index["fingerprint"]
         self._rows = {
             split: [Row(split, position, **row) for position, row in enumerate(rows)]
             for split, rows in index["splits"].items()
         }
+        needed = {row.shape for rows in self._rows.values() for row in rows}
+        self._shapes = {r.id: r for rows in self._rows.values() for r in rows if r.id in needed}
         self._sources: dict[str, Any] = {}
         self._lock = threading.Lock()
-        self.record = functools.lru_cache(_RECORDS_IN_MEMORY)(self._read)
+        self._stored = functools.lru_cache(_RECORDS_IN_MEMORY)(self._read)
+
+    def record(self, row: Row) -> schema.Record:
+        """A photo's comes with its shape."""
+        if not row.shape:
+            return self._stored(row)
+        shape = self._stored(self._shapes[row.shape])
+        return dataclasses.replace(self._stored(row), points=shape.points, voxels=shape.voxels)
+
+    def shape_row(self, row: Row) -> Row:
+        """The row itself, unless it is a photo of a shape."""
+        return self._shapes[row.shape] if row.shape else row
 
     def rows(self, split: str) -> list[Row]:
         return self._rows.get(split, [])
@@ -68,14 +98,16 @@ class Dataset:
 
     def truth(self, truth: schema.Truth, row: Row, most_points: int | None = None) -> np.ndarray:
         """The first (N, 3) points, or the (32, 32, 32) voxels, of one of `rows_with`."""
-        return getattr(self.record(row), truth)[: most_points if truth == "points" else None]
+        return getattr(self._stored(self.shape_row(row)), truth)[
+            : most_points if truth == "points" else None
+        ]
 
     def check_views(self, count: int) -> None:
-        """Refuses to train on more views of an object than it has."""
-        fewest = min([*self.training_rows(), *self.rows("validation")], key=lambda row: row.views)
-        if fewest.views < count:
+        """Refuses to train on more views of an object than were rendered. A photo is repeated."""
+        rows = [row for row in [*self.training_rows(), *self.rows("validation")] if not row.photo]
+        if rows and (fewest := min(rows, key=lambda row: row.views)).views < count:
             raise UserError(
-                f"config.data.views is {count}, but '{fewest.id}' in {self.folder} has only "
+                f"config.data.views is {count}, but '{fewest.id}' in {self.location} has only "
                 f"{fewest.views}; lower it, or prepare the data with more --views"
             )
 
@@ -91,11 +123,11 @@ class Dataset:
         try:
             with self._lock:
                 if row.split not in self._sources:
-                    builder = tfds.builder_from_directory(self.folder)
+                    builder = tfds.builder_from_directory(self._folder)
                     self._sources[row.split] = builder.as_data_source(split=row.split)
             return schema.from_example(self._sources[row.split][row.position])
         except Exception as error:  # ArrayRecord and TFDS raise many kinds for a damaged file
             raise UserError(
-                f"{self.folder} is damaged or incomplete at '{row.id}' ({error}); "
+                f"{self.location} is damaged or incomplete at '{row.id}' ({error}); "
                 "copy or prepare it again"
             ) from error

@@ -33,11 +33,14 @@ def choose_pools(
     truth: Truth = "points",
     category: str = "",
 ) -> Pools:
-    """Keeps that share of the labels, evenly across categories. A smaller share is a subset."""
+    """Keeps that share of the labels, evenly across categories. A smaller share is a subset.
+
+    Labels that the dataset's split list has already withheld count towards the share.
+    """
     shapes = dataset.rows_with(truth, "train")
     if not shapes:
         raise UserError(
-            f"{dataset.folder} has no shapes in its train split; "
+            f"{dataset.location} has no shapes as {truth} in its train split; "
             "prepare it again with some meshes in that split"
         )
     names = sorted({row.category for row in shapes})
@@ -52,9 +55,10 @@ def choose_pools(
         for rows in by_category.values()
         for rank, row in enumerate(rows)
     }
-    count = max(1, round(labelled_fraction * len(shapes)))
+    count = max(1, round(labelled_fraction / dataset.labelled_share * len(shapes)))
     kept = set(sorted(turn, key=turn.__getitem__)[:count])
-    pictured = [row for row in dataset.training_rows() if category in ("", row.category)]
+    # An unlabelled photo has no category, and so counts for any.
+    pictured = [r for r in dataset.training_rows() if not category or r.category in ("", category)]
     return Pools(
         labelled=[row for row in pictured if row in kept],
         unlabelled=[row for row in pictured if row not in kept],

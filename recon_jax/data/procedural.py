@@ -18,7 +18,7 @@ def open_dataset(folder: Path | None, settings: DataSettings) -> Dataset:
     objects, views = settings.procedural_objects, settings.procedural_views
     if objects is None:
         raise UserError("this preset needs --data; make it with `recon-jax prepare meshes`")
-    from data_prep.records import RecordSettings
+    from data_prep.settings import RecordSettings
     from data_prep.sources import procedural
     from data_prep.writer import write_dataset
 
@@ -28,6 +28,6 @@ def open_dataset(folder: Path | None, settings: DataSettings) -> Dataset:
     with filelock.FileLock(f"{folder}.lock"):
         if not folder.exists():
             print(f"Making {objects:,} pieces of furniture in {folder}", flush=True)
-            jobs = procedural.list_jobs(objects, RecordSettings(views, _SIZE, _POINTS))
-            write_dataset(jobs, folder)
+            plan = procedural.plan(objects, RecordSettings(views, _SIZE, _POINTS))
+            write_dataset(plan, folder)
     return Dataset(folder)

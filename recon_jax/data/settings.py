@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 import pydantic
 
-from data_prep.images import Framing, PictureLike, frame, load_picture
+from data_prep.framing import Framing, frame, load_picture
+from data_prep.images import PictureLike
 from data_prep.schema import category_name
 from recon_jax.settings import Count, Probability, Seed, Settings
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from tqdm import tqdm
@@ -36,6 +36,7 @@ def evaluate(
     cluttered: bool = False,
     backgrounds: Path | None = None,
     point_cells: Cells = "marked",
+    only: Literal["photos", "renderings"] | None = None,
 ) -> dict[str, Any]:
     """Writes `RUN/eval/SPLIT.json` and `SPLIT.png`, and returns the former's content.
 
@@ -48,6 +49,7 @@ def evaluate(
         cluttered: Put the pictures on the split's own backgrounds, and write `SPLIT_cluttered.*`.
         backgrounds: A folder to take them from, in place of the run's. It implies `cluttered`.
         point_cells: How points become cells, for their IoU.
+        only: The kind of picture to score, in a split that has both.
     """
     folder = RunFolder(run)
     model = Model(folder, with_added=False)  # the user may have added the very shapes scored here
@@ -56,7 +58,7 @@ def evaluate(
         raise UserError(
             f"this {model.settings.method} model takes no category; leave out --true-category"
         )
-    rows = _checked_rows(model.method, dataset, split, views)
+    rows = _checked_rows(model.method, dataset, split, views, only)
     behind = _backgrounds(model, split, backgrounds) if cluttered or backgrounds else None
     shown, scores = preview_rows(rows), []
     columns: dict[Row, Column] = {}
@@ -77,9 +79,10 @@ def evaluate(
     report = {
         "method": model.settings.method,
         "weights": load_metadata(folder.weights)["origin"],
-        "data": {"folder": str(dataset.folder), "fingerprint": dataset.fingerprint},
+        "data": {"folder": dataset.location, "fingerprint": dataset.fingerprint},
         "protocol": {
             "split": split,
+            "photos": sum(row.photo for row in rows),
             "true_category": true_category,
             "backgrounds": behind and behind.source,
             **dataclasses.asdict(PROTOCOL),
@@ -105,7 +108,7 @@ def _training_dataset(model: Model) -> Dataset:
     dataset = Dataset(Path(description.data_folder))
     if dataset.fingerprint != description.data_fingerprint:
         raise UserError(
-            f"{dataset.folder} has changed since the run trained on it; "
+            f"{dataset.location} has changed since the run trained on it; "
             "name it with --data to score on it anyway"
         )
     return dataset
@@ -120,19 +123,25 @@ def _backgrounds(model: Model, split: str, folder: Path | None) -> Backgrounds:
     return photos.backgrounds(split, description.backgrounds)
 
 
-def _checked_rows(method: Method, dataset: Dataset, split: str, views: Sequence[int]) -> list[Row]:
+def _checked_rows(
+    method: Method, dataset: Dataset, split: str, views: Sequence[int], only: str | None
+) -> list[Row]:
     category = method.settings.data.category
     rows = dataset.rows_with(method.truth, split, category)
+    rows = [row for row in rows if only in (None, "photos" if row.photo else "renderings")]
     if not rows:
-        shapes = f"shapes of category '{category}'" if category else "shapes"
+        shapes = (
+            f"{only} of " * bool(only) + "shapes" + f" of category '{category}'" * bool(category)
+        )
         raise UserError(
-            f"{dataset.folder} has no {shapes} in its {split} split; "
+            f"{dataset.location} has no {shapes} in its {split} split; "
             "choose another --split or --data"
         )
     most = min(method.most_views, *(row.views for row in rows))
     if not views or not 1 <= min(views) <= max(views) <= most:
         raise UserError(
             f"--views is {','.join(map(str, views))}; this model and data allow from 1 to {most}"
+            + "; add --only renderings" * (len({row.photo for row in rows}) > 1)
         )
     return rows
 

@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
+from tqdm import tqdm
 
+from data_prep.axes import Axes
 from data_prep.errors import UserError
-from data_prep.records import RecordSettings
+from data_prep.jobs import Job
+from data_prep.parallel import attempts
+from data_prep.pieces import product_of
 from data_prep.schema import Record, category_name
+from data_prep.settings import RecordSettings
 from data_prep.sources import mesh_folder
-from data_prep.writer import Job, run_jobs
 from recon_jax.data.retrieval import Describer
 from recon_jax.data.shape_index import Name
 from recon_jax.training.indexing import index_shapes
@@ -26,11 +30,12 @@ def add_meshes(
     paths: Sequence[Path],
     category: str | None,
     overwrite: bool,
+    axes: Axes,
 ) -> list[str]:
     """Renders the meshes as `prepare` does, stores them in the run, and returns their ids."""
     trained = load_index(folder.index, describer.fingerprint)
     settings = RecordSettings(describer.settings.views, trained.view_side, points=2048)
-    jobs = [job for path in paths for job in _jobs(path, settings, category)]
+    jobs = [job for path in paths for job in _jobs(path, settings, category, axes)]
     with filelock.FileLock(folder.added.with_name(".added.lock")):
         earlier = load_added(folder.added, trained) if folder.added.exists() else trained.only([])
         jobs = _without_clashes(jobs, trained.names, [] if overwrite else earlier.names)
@@ -44,10 +49,13 @@ def add_meshes(
     return ids
 
 
-def _jobs(path: Path, settings: RecordSettings, category: str | None) -> list[Job]:
+def _jobs(path: Path, settings: RecordSettings, category: str | None, axes: Axes) -> list[Job]:
     if not path.exists():
         raise UserError(f"{path} does not exist; give mesh files, or folders of them")
-    jobs = (mesh_folder.list_jobs if path.is_dir() else mesh_folder.file_jobs)(path, settings)
+    plan = (mesh_folder.plan if path.is_dir() else mesh_folder.file_plan)(path, settings, axes)
+    for note in plan.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    jobs = list(plan.jobs)
     if not category:
         return jobs
     name = category_name(category)
@@ -68,10 +76,11 @@ def _without_clashes(jobs: list[Job], trained: list[Name], earlier: list[Name]) 
 
 
 def _shapes(jobs: list[Job]) -> Iterator[tuple[Name, Record]]:
-    for job, record in run_jobs(jobs, "add", workers=1 if len(jobs) < _WORTH_WORKERS else None):
-        if isinstance(record, UserError):
-            continue
-        if record.points is None:
-            print(f"Skipped {job.origin}: its manifest marks it as unlabelled", file=sys.stderr)
-            continue
-        yield Name(job.entry.id, job.entry.category, job.entry.group), record
+    products = attempts(product_of, jobs, 1 if len(jobs) < _WORTH_WORKERS else None, "add")
+    for job, product in zip(jobs, products, strict=True):
+        if isinstance(product, UserError):
+            tqdm.write(f"Skipped {job.origin}: {product}", sys.stderr)
+        elif job.entry.split == "unlabelled":
+            tqdm.write(f"Skipped {job.origin}: its manifest marks it as unlabelled", sys.stderr)
+        else:
+            yield Name(job.entry.id, job.entry.category, job.entry.group), product.record

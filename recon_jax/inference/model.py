@@ -1,15 +1,19 @@
 """A trained model: pictures in, shapes out."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from data_prep.axes import Y_UP
 from data_prep.errors import UserError
-from data_prep.images import PictureLike, frame, has_outline, load_picture, picture_name
+from data_prep.framing import Box, frame, has_outline, load_picture
+from data_prep.images import PictureLike, picture_name
 from data_prep.schema import category_name
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.inference.predictor import Found, Predictor, RetrievingPredictor
@@ -42,7 +46,12 @@ class Model:
         self._open_index(with_added)
 
     def reconstruct(
-        self, images: PictureLike | Sequence[PictureLike], category: str | None = None
+        self,
+        images: PictureLike | Sequence[PictureLike],
+        category: str | None = None,
+        *,
+        masks: PictureLike | Sequence[PictureLike | None] | None = None,
+        boxes: Box | Sequence[Box | None] | None = None,
     ) -> Shape:
         """Predicts the shape of one object.
 
@@ -51,6 +60,8 @@ class Model:
                 (H, W), (H, W, 3) or (H, W, 4) arrays of integers to 255 or floats to 1.
             category: One of `categories`, to overrule the choice of a model that makes one. A
                 model that retrieves then searches that category alone.
+            masks: For each view, a picture of its size that is white on the object, or None.
+            boxes: For each view, the object's left, top, right and bottom in pixels, or None.
         """
         is_several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         views: Any = images if is_several else [images]
@@ -62,12 +73,26 @@ class Model:
             raise UserError(f"this {self.settings.method} model takes no category; leave it out")
         if name not in (None, *self.categories):
             raise UserError(f"category '{category}' is unknown; use {', '.join(self.categories)}")
-        pixels = self.frame_views(views, warn=not self.settings.data.clutter)
+        has_several_masks = isinstance(masks, list | tuple) or (
+            is_several and getattr(masks, "ndim", 0) > 2
+        )
+        is_one_box = boxes is not None and all(isinstance(side, Real) for side in boxes)
+        pixels = self.frame_views(
+            views,
+            _one_for_each(views, "masks", masks if masks is None or has_several_masks else [masks]),
+            _one_for_each(views, "boxes", [boxes] if is_one_box else boxes),
+            warn=not (self.settings.data.clutter or self.description.saw_backgrounds),
+        )
         ((shape,),) = self.reconstruct_batch(pixels[None], [name], [len(views)])
         return shape
 
     def add_shapes(
-        self, *paths: str | os.PathLike[str], category: str | None = None, overwrite: bool = False
+        self,
+        *paths: str | os.PathLike[str],
+        category: str | None = None,
+        overwrite: bool = False,
+        up: str = "",
+        front: str = "",
     ) -> list[str]:
         """Lets the model retrieve more shapes, saves them in its run, and returns their ids.
 
@@ -75,6 +100,8 @@ class Model:
             paths: Mesh files, or folders as `recon-jax prepare meshes` takes them.
             category: For all of them, in place of their folders' or their manifest's.
             overwrite: Replace shapes that were added before under the same ids.
+            up: The meshes' axis that points up, such as "z".
+            front: The one out of their front, such as "-y".
         """
         from recon_jax.inference.adding import add_meshes  # trimesh would slow `predict`
 
@@ -83,19 +110,26 @@ class Model:
                 f"{self._folder.path} retrieves no shapes, so it has no index to add to"
             )
         places = [Path(path).expanduser() for path in paths]
-        ids = add_meshes(self._folder, self._predictor.describer, places, category, overwrite)
+        describer, axes = self._predictor.describer, Y_UP.changed(up, front)
+        ids = add_meshes(self._folder, describer, places, category, overwrite, axes)
         self._open_index(with_added=True)
         return ids
 
-    def frame_views(self, views: Sequence[PictureLike], warn: bool = False) -> np.ndarray:
+    def frame_views(
+        self,
+        views: Sequence[PictureLike],
+        masks: Sequence[PictureLike | None] = (),
+        boxes: Sequence[Box | None] = (),
+        warn: bool = False,
+    ) -> np.ndarray:
         """(V, S, S, 4) uint8 as the model sees them."""
         settings, framed = self.settings.pictures, []
-        for view in views:
-            picture = load_picture(view)
+        for view, mask, box in itertools.zip_longest(views, masks, boxes):
+            picture = load_picture(view, mask, box)
             if warn and not has_outline(picture):
                 warnings.warn(
                     f"{picture_name(view)} has neither a plain nor a transparent background, so "
-                    "the shape may be poor; cut the object out",
+                    "the shape may be poor; give its mask",
                     stacklevel=3,
                 )
             framed.append(frame(picture, settings.size, settings.framing))
@@ -129,6 +163,12 @@ class Model:
         assert points is not None
         category = retrieved[0].category if retrieved else category
         return Shape(np.array(points[index]), category, retrieved=retrieved)
+
+
+def _one_for_each(views: Sequence[PictureLike], name: str, given: Any) -> list[Any]:
+    if given is not None and len(given) != len(views):
+        raise UserError(f"got {len(views)} pictures and {len(given)} {name}; give one for each")
+    return [] if given is None else list(given)
 
 
 def load(run: str | os.PathLike[str]) -> Model:

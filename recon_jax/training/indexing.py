@@ -49,9 +49,11 @@ def index_shapes(
 
 
 def index_rows(describer: Describer, dataset: Dataset, rows: list[Row], points: int) -> ShapeIndex:
+    """Each shape once: known by its renderings or, if it has none, by one of its photos."""
+    pictured = {(s := dataset.shape_row(row)): s if s.views else row for row in rows}
     shapes = (
-        (Name(row.id, row.category, row.group), dataset.record(row))
-        for row in tqdm(rows, "index", leave=False, unit="shape", disable=None)
+        (Name(shape.id, row.category, row.group), dataset.record(row))
+        for shape, row in tqdm(pictured.items(), "index", leave=False, unit="shape", disable=None)
     )
     index = index_shapes(describer, shapes, points)
     assert index is not None

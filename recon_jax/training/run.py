@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from data_prep.files import bucket_url
 from recon_jax.data.batches import Feed
 from recon_jax.data.clutter import BackgroundFolder, Backgrounds
 from recon_jax.data.dataset import Dataset, Row
@@ -44,8 +45,13 @@ def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
     dataset = open_dataset(data, d)
     truth = method_class(settings.method).truth
     pools = choose_pools(dataset, d.labelled_fraction, d.label_seed, truth, d.category)
-    place = str(dataset.folder) if data else None
-    description = Description(config, list(pools.categories), place, dataset.fingerprint)
+    description = Description(
+        config,
+        list(pools.categories),
+        dataset.location if data else None,
+        dataset.fingerprint,
+        saw_backgrounds=any(row.opaque for row in pools.labelled),
+    )
     backgrounds = {split: Backgrounds.generated(split) for split in ("train", "validation")}
     if d.backgrounds:
         photos = BackgroundFolder(Path(d.backgrounds))
@@ -74,8 +80,9 @@ def _introduce(
     data: Path | None, dataset: Dataset, pools: Pools, settings: RunSettings, workdir: Path
 ) -> None:
     validation = len(dataset.rows_with(pools.truth, "validation", settings.data.category))
+    source = (bucket_url(data) or data) if data else "procedural furniture"
     print(
-        f"Data:    {data or 'procedural furniture'} (choose with --data): "
+        f"Data:    {source} (choose with --data): "
         f"{len(pools.labelled):,} labelled objects in {len(pools.categories)} categories, "
         f"{len(pools.unlabelled):,} unlabelled, {validation:,} for validation"
         + ("" if validation else ", so the last weights are kept"),

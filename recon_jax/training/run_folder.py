@@ -35,6 +35,7 @@ class Description:
         data_fingerprint: Identifies the dataset wherever it is.
         backgrounds_folder: Where the user's backgrounds were, if there were any.
         backgrounds: The hashes of their files, by split.
+        saw_backgrounds: Whether some of its labelled pictures came with backgrounds of their own.
     """
 
     config: dict[str, Any]
@@ -43,6 +44,7 @@ class Description:
     data_fingerprint: str
     backgrounds_folder: str | None = None
     backgrounds: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    saw_backgrounds: bool = False
 
     def with_backgrounds(self, folder: str, splits: dict[str, list[str]]) -> Self:
         return dataclasses.replace(self, backgrounds_folder=folder, backgrounds=splits)

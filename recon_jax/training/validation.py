@@ -42,9 +42,9 @@ class Validator:
         most = max(1, settings.data.validation_pictures // views)
         rows = rows[:: math.ceil(len(rows) / most) or 1]
         examples = [
-            (row, slice(number * views, (number + 1) * views))
+            (row, np.arange(number * views, (number + 1) * views) % row.views)
             for row in rows
-            for number in range(min(row.views // views, most // len(rows)))
+            for number in range(min(max(1, row.views // views), most // len(rows)))
         ]
         self.examples = len(examples)
         self._placement, self._score = place(_CHUNK), fast_jit(method.validation_loss)
@@ -52,7 +52,7 @@ class Validator:
         self._front_end, self._keeps_tokens = front_end, settings.encoder.frozen
         self._chunks = []
         for chunk, count in padded_chunks(examples, _CHUNK):
-            encoded = [dataset.record(row).views[span] for row, span in chunk]
+            encoded = [[dataset.record(row).views[view] for view in own] for row, own in chunk]
             pixels = np.stack([list(map(settings.pictures.pixels, each)) for each in encoded])
             for number in np.flatnonzero(rng.random(_CHUNK) < settings.data.clutter):
                 pixels[number] = [backgrounds.behind(view, rng) for view in pixels[number]]

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import trimesh
 
-from data_prep.meshes import Mesh, normalise
+from data_prep.meshes import Mesh, Part, normalise
 
 Point = tuple[float, float, float]
 Span = tuple[float, float]
@@ -70,7 +70,7 @@ class Workshop:
 
     def finish(self) -> Mesh:
         triangles, colours = map(np.concatenate, zip(*self._parts, strict=True))
-        return normalise(Mesh(triangles, colours))
+        return normalise(Mesh.of([Part(triangles, colours)]))
 
     def _add(self, triangles: np.ndarray, soft: bool) -> None:
         colour = self._fabric if soft else self._frame

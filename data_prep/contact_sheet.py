@@ -1,0 +1,50 @@
+"""Pages of captioned thumbnails, which show at a glance what lies on its side or faces away."""
+
+import io
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from data_prep.cameras import Camera
+
+SIDE = 112
+CAMERA = Camera(azimuth=25, elevation=20, distance=1.3)
+FOLDER = "contact_sheets"
+_COLUMNS, _ROWS = 16, 12
+_LINE, _CAPTION_LINES = 13, 2
+_HEADING = "Each mesh should stand upright and face you, a little to the left."
+
+
+def write_contact_sheets(folder: Path, thumbnails: Iterable[tuple[str, bytes]]) -> None:
+    """Takes (caption, picture file) pairs, and holds one page of them at a time."""
+    remaining, font = iter(thumbnails), ImageFont.load_default(_LINE - 2)
+    for number in itertools.count(1):
+        if not (page := list(itertools.islice(remaining, _COLUMNS * _ROWS))):
+            return
+        folder.mkdir(exist_ok=True)
+        _draw(page, font).save(folder / f"{number:03d}.jpg", quality=90)
+
+
+def _draw(
+    page: list[tuple[str, bytes]], font: ImageFont.FreeTypeFont | ImageFont.ImageFont
+) -> Image.Image:
+    top, cell = 2 * _LINE, SIDE + (_CAPTION_LINES + 1) * _LINE
+    size = SIDE * min(max(len(page), 4), _COLUMNS), top + cell * -(-len(page) // _COLUMNS)
+    sheet = Image.new("RGB", size, (222, 229, 238))
+    draw = ImageDraw.Draw(sheet)
+    draw.text((4, 4), _HEADING, "black", font)
+    for place, (caption, file) in enumerate(page):
+        row, column = divmod(place, _COLUMNS)
+        left, upper = column * SIDE, top + row * cell
+        picture = Image.open(io.BytesIO(file)).convert("RGBA").resize((SIDE, SIDE))
+        sheet.paste(picture, (left, upper), picture)
+        rest = " ".join(caption.split())
+        for line in reversed(range(_CAPTION_LINES)):  # from the end, which tells files apart
+            count = min(len(rest), 22)
+            while font.getlength(rest[len(rest) - count :]) > SIDE - 6:
+                count -= 1
+            rest, shown = rest[: len(rest) - count], rest[len(rest) - count :]
+            draw.text((left + 3, upper + SIDE + line * _LINE), shown, "black", font)
+    return sheet

@@ -1,0 +1,72 @@
+"""Runs a function on every core, so that one bad input costs one result."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from typing import TypeVar
+
+import joblib
+from tqdm import tqdm
+
+from data_prep.errors import UserError
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_SECONDS_BETWEEN_LINES = 30
+
+
+def attempts(
+    function: Callable[[_Item], _Result],
+    items: Sequence[_Item],
+    workers: int | None,
+    title: str,
+    unit: str = "object",
+) -> Iterator[_Result | UserError]:
+    """Each item's result or, in its place, the cause of its failure. One worker is this process."""
+    if not items:
+        return
+    results = _in_order(function, items, joblib.effective_n_jobs(workers or -1))
+    with tqdm(None, title, len(items), leave=False, unit=unit, disable=None) as bar:
+        if not bar.disable:
+            for result in results:
+                bar.update()
+                yield result
+            return
+    # Away from a terminal, a line now and then takes the place of the bar.
+    started = said = time.monotonic()
+    for done, result in enumerate(results, 1):
+        if (now := time.monotonic()) > said + _SECONDS_BETWEEN_LINES:
+            said, left = now, tqdm.format_interval((now - started) * (len(items) / done - 1))
+            print(f"{title} {done:,}/{len(items):,}: {left} left", flush=True)
+        yield result
+
+
+def _in_order(
+    function: Callable[[_Item], _Result], items: Sequence[_Item], workers: int
+) -> Iterator[_Result | UserError]:
+    def pool(chosen: Sequence[_Item]) -> Iterator[_Result | UserError]:
+        parallel = joblib.Parallel(workers, return_as="generator", batch_size=1)
+        return parallel(joblib.delayed(attempt)(function, item) for item in chosen)
+
+    done = 0
+    while done < len(items):
+        try:
+            for result in pool(items[done:]):
+                done += 1
+                yield result
+        except BrokenExecutor:  # a worker died, and only trying them alone tells of which item
+            for item in items[done : done + 2 * workers]:
+                done += 1
+                try:
+                    yield from pool([item])
+                except BrokenExecutor:
+                    yield UserError("reading it crashed its process or used up the memory")
+
+
+def attempt(function: Callable[[_Item], _Result], item: _Item) -> _Result | UserError:
+    try:
+        return function(item)
+    except UserError as error:
+        return UserError(str(error))  # without its cause, which may not be picklable
+    except MemoryError:
+        return UserError("reading it used up the memory")
