@@ -7,7 +7,7 @@ BIN := .venv/bin
 test: .venv/has-test
 	$(BIN)/pytest
 
-test-slow: .venv/has-test .venv/has-peers
+test-slow: .venv/has-test .venv/has-peers .venv/has-beam .venv/has-step
 	$(BIN)/pytest -m slow
 
 lint: .venv/has-lint

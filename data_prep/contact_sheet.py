@@ -13,7 +13,8 @@ SIDE = 112
 CAMERA = Camera(azimuth=25, elevation=20, distance=1.3)
 FOLDER = "contact_sheets"
 _COLUMNS, _ROWS = 16, 12
-_LINE, _CAPTION_LINES = 13, 2
+_LINE, _MOST_LETTERS = 13, 24
+_Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _HEADING = "Each mesh should stand upright and face you, a little to the left."
 
 
@@ -27,10 +28,8 @@ def write_contact_sheets(folder: Path, thumbnails: Iterable[tuple[str, bytes]]) 
         _draw(page, font).save(folder / f"{number:03d}.jpg", quality=90)
 
 
-def _draw(
-    page: list[tuple[str, bytes]], font: ImageFont.FreeTypeFont | ImageFont.ImageFont
-) -> Image.Image:
-    top, cell = 2 * _LINE, SIDE + (_CAPTION_LINES + 1) * _LINE
+def _draw(page: list[tuple[str, bytes]], font: _Font) -> Image.Image:
+    top, cell = 2 * _LINE, SIDE + 3 * _LINE
     size = SIDE * min(max(len(page), 4), _COLUMNS), top + cell * -(-len(page) // _COLUMNS)
     sheet = Image.new("RGB", size, (222, 229, 238))
     draw = ImageDraw.Draw(sheet)
@@ -40,11 +39,17 @@ def _draw(
         left, upper = column * SIDE, top + row * cell
         picture = Image.open(io.BytesIO(file)).convert("RGBA").resize((SIDE, SIDE))
         sheet.paste(picture, (left, upper), picture)
-        rest = " ".join(caption.split())
-        for line in reversed(range(_CAPTION_LINES)):  # from the end, which tells files apart
-            count = min(len(rest), 22)
-            while font.getlength(rest[len(rest) - count :]) > SIDE - 6:
-                count -= 1
-            rest, shown = rest[: len(rest) - count], rest[len(rest) - count :]
-            draw.text((left + 3, upper + SIDE + line * _LINE), shown, "black", font)
+        for number, line in enumerate(_lines(" ".join(caption.split()), font)):
+            draw.text((left + 3, upper + SIDE + number * _LINE), line, "black", font)
     return sheet
+
+
+def _lines(caption: str, font: _Font) -> tuple[str, str]:
+    """Its end, which tells files apart, broken before the last name if that fits a line."""
+
+    def fitting_end(text: str) -> str:
+        ends = (text[start:] for start in range(max(0, len(text) - _MOST_LETTERS), len(text)))
+        return next((end for end in ends if font.getlength(end) <= SIDE - 6), "")
+
+    last = fitting_end(caption.rpartition("/")[2])
+    return fitting_end(caption.removesuffix(last)), last

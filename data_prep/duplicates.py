@@ -13,8 +13,8 @@ from data_prep.surfaces import area_normals
 _SAMPLES = 8192
 _WAVES = 5
 _THINNEST = 0.05
-_SIZE_WEIGHT = 1.0
-_REACH = 0.05
+_REACH = 0.12  # a remeshed copy lies about 0.03 away, and one stretched by a tenth 0.05
+_NEIGHBOURS = 16
 # Changing either moves users' objects between splits. The offset keeps round sizes off the edges.
 _KEY_STEP, _KEY_OFFSET = 0.02, 0.3819
 _STEPS = np.array([0.7548776662466927, 0.5698402909980532])  # of the R2 low-discrepancy sequence
@@ -46,19 +46,23 @@ def signature_of(triangles: np.ndarray) -> Signature:
     inside = _even_samples(triangles, shares) / np.maximum(sides, _THINNEST) + 0.5
     x, y, z = np.cos(np.pi * inside.T[..., None] * np.arange(_WAVES))
     waves = (x[:, :, None] * y[:, None]).reshape(_SAMPLES, -1).T @ z / _SAMPLES
-    return Signature(key, np.append(waves, _SIZE_WEIGHT * sides).astype(np.float32))
+    return Signature(key, np.append(waves, sides).astype(np.float32))
 
 
 def near_duplicates(signatures: Sequence[Signature]) -> list[tuple[int, int]]:
     """Enough pairs of positions to connect every near-duplicate with its likes."""
     if not signatures:
         return []
-    # A crowd of exact copies would make the pairs quadratic.
+    # Exact copies count once, so that a crowd of them does not hide its other neighbours.
     descriptors = np.stack([each.descriptor for each in signatures])
     distinct, first, kind = np.unique(descriptors, axis=0, return_index=True, return_inverse=True)
     copies = [(number, int(original)) for number, original in enumerate(first[kind.ravel()])]
-    close = first[KDTree(distinct).query_pairs(_REACH, output_type="ndarray")]
-    return [(a, b) for a, b in [*copies, *close.tolist()] if a != b]
+    gaps, nearest = KDTree(distinct).query(
+        distinct, _NEIGHBOURS, distance_upper_bound=_REACH, workers=-1
+    )
+    own, rank = np.nonzero(np.isfinite(gaps))
+    close = zip(first[own].tolist(), first[nearest[own, rank]].tolist(), strict=True)
+    return [(a, b) for a, b in [*copies, *close] if a != b]
 
 
 def _even_samples(triangles: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -161,7 +161,7 @@ def _checked_box(box: Box, picture: Image.Image, name: str) -> np.ndarray:
 
 def mask_alpha(source: PictureLike, picture: Image.Image, name: str) -> Image.Image:
     """The mask as an alpha channel, if it fits the picture."""
-    mask, mask_name = open_picture(source), f"the mask of {name}"
+    mask, mask_name = open_picture(source), "its mask" if name == "it" else f"the mask of {name}"
     if mask.size != picture.size:
         raise UserError(
             f"{mask_name} is {_size(mask)} and the picture {_size(picture)}; give its own mask"

@@ -105,7 +105,7 @@ def _rgba(picture: Image.Image, upright: bool) -> Image.Image:
     with without_pixel_warning():
         picture.load()  # which turns a TIFF by itself
     # `ImageOps.exif_transpose` also rewrites the other tags, and fails on some cameras' values.
-    if upright and (turn := _UPRIGHT.get(_orientation(picture))):
+    if upright and (turn := _UPRIGHT.get(_orientation(picture))) is not None:
         picture = picture.transpose(turn)
     if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
         picture = _from_array(np.asarray(picture))

@@ -81,13 +81,16 @@ def normalise(mesh: Mesh, axes: Axes = Y_UP) -> Mesh:
     """Drops faces without area, centres the bounding box, scales its diagonal to 1 and turns it."""
     if not np.isfinite(mesh.triangles).all():
         raise UserError("some of its coordinates are not finite")
-    kept = mesh.area_normals().any(axis=1)
-    if not kept.any():
+    kept = np.flatnonzero(mesh.area_normals().any(axis=1))
+    if not len(kept):
         raise UserError("its surface has no area")
     corners, placement = into_frame(mesh.triangles[kept].reshape(-1, 3), axes)
+    triangles = corners.reshape(-1, 3, 3)
+    still = area_normals(triangles).any(axis=1)  # rounding flattens some slivers
+    kept = kept[still]
     return dataclasses.replace(
         mesh,
-        triangles=corners.reshape(-1, 3, 3),
+        triangles=triangles[still],
         colours=mesh.colours[kept],
         materials=mesh.materials[kept],
         uv=None if mesh.uv is None else mesh.uv[kept],

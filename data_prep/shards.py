@@ -104,8 +104,8 @@ def _write_shard(shard: tuple[Path, list[Item]]) -> None:
 
     (file, items), features = shard, schema.tfds_features()
     try:
-        # Pictures are compressed already, and coordinates hardly compress.
-        writer = ArrayRecordWriter(str(file), "group_size:1,uncompressed")
+        # Pictures are compressed already, so more effort gains next to nothing.
+        writer = ArrayRecordWriter(str(file), "group_size:1,zstd:1")
         for item in items:
             writer.write(features.serialize_example(schema.to_example(item.entry, item.record())))
         writer.close()

@@ -24,7 +24,7 @@ def share_inside(points: np.ndarray, record: Record) -> float:
     shares = []
     for view, projection in zip(record.views, record.cameras, strict=True):
         alpha = np.asarray(open_picture(view).getchannel("A"))
-        near = ndimage.distance_transform_edt(alpha == 0) <= _SLACK * len(alpha)
+        near = ndimage.distance_transform_edt(alpha == 0) <= max(1.5, _SLACK * len(alpha))
         pixels = project(projection, points) * alpha.shape[::-1]
         right, down = pixels.clip(0, np.subtract(alpha.shape[::-1], 1)).astype(int).T
         shares.append(near[down, right].mean())

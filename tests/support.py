@@ -7,6 +7,11 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from PIL import Image
+
+from data_prep.schema import SHAPES, SPLITS
+from recon_jax.data.dataset import Dataset
+from recon_jax.main import main
 
 ROOT = Path(__file__).parent.parent
 
@@ -113,6 +118,29 @@ def run_program(words, cwd=None, **environment):
     output, _ = process.communicate()
     assert process.returncode == 0, output
     return output
+
+
+def prepare(source, path, out, *options):
+    """Small records, made in this process."""
+    small = ["--views=2", "--size=32", "--points=2048", "--workers=1"]
+    assert main(["prepare", source, str(path), "--out", str(out), *small, *map(str, options)]) == 0
+    return Dataset(out)
+
+
+def by_id(dataset):
+    return {row.id: row for split in (*SPLITS, SHAPES) for row in dataset.rows(split)}
+
+
+def write(path, content):
+    """Text, bytes, a picture or a trimesh mesh, in the format of the path's suffix."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str | bytes):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    elif isinstance(content, Image.Image):
+        content.save(path)
+    else:
+        content.export(path, path.suffix[1:].lower())
+    return path
 
 
 def contents(folder):

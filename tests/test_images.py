@@ -2,10 +2,11 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps
 
 from data_prep.errors import UserError
 from data_prep.framing import frame, has_outline, load_picture
+from data_prep.images import open_picture
 
 
 def object_on(background):
@@ -21,16 +22,16 @@ def saved(picture, kind="PNG", **options):
     return file.getvalue()
 
 
-def seen(source):
+def seen(source, **where):
     """Premultiplied, since the colour of a transparent pixel never reaches a model."""
-    pixels = frame(load_picture(source), 32, "object") / 255
+    pixels = frame(load_picture(source, **where), 32, "object") / 255
     return np.dstack([pixels[..., :3] * pixels[..., 3:], pixels[..., 3]])
 
 
-def turned_with_exif():
+def turned_with_exif(kind="PNG", **options):
     exif = Image.Exif()
     exif[0x0112] = 6
-    return saved(WHITE.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    return saved(WHITE.transpose(Image.Transpose.ROTATE_90), kind, exif=exif, **options)
 
 
 CLEAN = object_on((0, 0, 0, 0))
@@ -49,12 +50,19 @@ WHITE = Image.fromarray(object_on((255, 255, 255)))
         saved(Image.fromarray(np.asarray(WHITE.convert("L")).astype(np.uint16) * 257)),
         saved(Image.fromarray(CLEAN).convert("LA")),
         turned_with_exif(),
+        turned_with_exif("TIFF"),
+        turned_with_exif("WEBP", lossless=True),
+        saved(WHITE, exif=b"Exif\0\0not a TIFF header"),
+        saved(WHITE, icc_profile=b"not a profile"),
+        saved(Image.fromarray(CLEAN), "WEBP", lossless=True),
+        saved(Image.fromarray(CLEAN).quantize()),
+        saved(Image.fromarray(np.asarray(WHITE.convert("L")).astype(">u2") * 257), "TIFF"),
         object_on((0, 200, 0)),
         np.pad(CLEAN, ((200, 0), (0, 77), (0, 0))),
         CLEAN / 255,
         WHITE,
     ],
-    ids=range(13),
+    ids=range(20),
 )
 def test_a_picture_as_people_save_it_looks_the_same(source):
     np.testing.assert_allclose(seen(source), seen(CLEAN), atol=0.01)
@@ -98,3 +106,70 @@ def test_a_cluttered_picture_is_kept_whole():
 def test_a_bad_picture_names_the_cause(source, cause):
     with pytest.raises(UserError, match=cause):
         load_picture(source)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_exif_orientation_is_undone_as_pillow_does(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    file = saved(WHITE, "JPEG", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGBA")
+    np.testing.assert_array_equal(open_picture(file), expected)
+
+
+def test_a_colour_profile_is_converted_to_srgb():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "BGR!".encode("utf-16-be"))
+    file = saved(Image.new("RGBA", (4, 4), (200, 90, 30, 77)), icc_profile=swapped)
+    np.testing.assert_allclose(np.asarray(open_picture(file))[0, 0], (30, 90, 200, 77), atol=2)
+
+
+BUSY = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
+BUSY[CLEAN[..., 3] > 0] = 60
+MASK = CLEAN[..., 3]
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        MASK,
+        MASK > 0,
+        MASK // 255,
+        MASK / 255,
+        CLEAN,
+        saved(Image.fromarray(MASK > 0)),
+        np.dstack([MASK // 2, 0 * MASK, 0 * MASK]),
+    ],
+    ids=range(7),
+)
+def test_a_mask_as_people_save_it_cuts_the_object_out(mask):
+    np.testing.assert_allclose(seen(BUSY, mask=mask), seen(CLEAN), atol=0.01)
+
+
+def test_a_box_crops_a_busy_picture_and_picks_one_object_on_a_plain_one():
+    np.testing.assert_array_equal(
+        np.asarray(load_picture(BUSY, box=(30, 25, 80, 65)))[..., :3], BUSY[20:70, 30:80]
+    )
+    two = np.array(WHITE)
+    two[5:40, 95:115] = 0
+    np.testing.assert_allclose(seen(two, box=(25, 15, 85, 75)), seen(CLEAN), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("where", "cause"),
+    [
+        ({"mask": MASK[:80]}, "is 120 × 80 pixels and the picture 120 × 90"),
+        ({"mask": 255 - MASK}, "invert it"),
+        ({"mask": 0 * MASK}, "mask of a picture is blank"),
+        ({"box": (0.1, 0.1, 0.9, 0.9)}, "in pixels"),
+        ({"box": (80, 20, 30, 70)}, "holds no part"),
+        ({"box": (130, 20, 150, 70)}, "holds no part"),
+        ({"box": (1, 2, 3)}, "left, top, right and bottom"),
+        ({"box": (90, 0, 120, 15), "mask": MASK}, "blank inside its box"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_mask_or_box_names_the_cause(where, cause):
+    with pytest.raises(UserError, match=cause):
+        load_picture(BUSY, **where)

@@ -35,7 +35,7 @@ def test_imports_point_down():
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
-        ("data_prep.writer, data_prep.sources.mesh_folder, data_prep.images", "jax recon_jax"),
+        ("data_prep.writer, data_prep.sources.pix3d, data_prep.sources.shapenet", "jax recon_jax"),
         ("recon_jax.main", "jax numpy"),
         ("recon_jax.ops", "flax data_prep PIL"),
         (

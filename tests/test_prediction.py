@@ -9,7 +9,7 @@ import pytest
 import trimesh
 from PIL import Image
 from scipy import stats
-from support import reference_chamfer
+from support import reference_chamfer, write
 
 from recon_jax.evaluation.summary import summarise
 from recon_jax.main import main
@@ -41,6 +41,22 @@ def test_a_named_category_picks_the_prior(model, pictures):
     assert (bed.category, lamp.category) == ("bed", "lamp") and not np.allclose(
         bed.points, lamp.points
     )
+
+
+def test_a_mask_or_a_box_finds_the_object_in_a_busy_photo(run, model, pictures, tmp_path, refusal):
+    view = np.asarray(pictures[0])
+    noise = np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8)
+    busy = np.where(view[..., 3:] > 0, view[..., :3], noise)
+    expected = model.reconstruct(view).points
+    np.testing.assert_array_equal(model.reconstruct(busy, masks=view[..., 3]).points, expected)
+    several = model.reconstruct([busy, view], masks=[view[..., 3], None])
+    np.testing.assert_array_equal(several.points, model.reconstruct([view, view]).points)
+
+    photo = write(tmp_path / "two.png", Image.fromarray(np.hstack([view, view[::-1]])))
+    words = ["predict", str(run), str(photo), "--out", str(tmp_path / "a.npy")]
+    assert "1 pictures and 2 masks" in refusal(*words, "--mask", photo, "--mask", photo)
+    assert main([*words, "--box", "-5,0,48,48"]) == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), expected)
 
 
 def test_a_cluttered_photo_gets_a_warning(model):

@@ -6,6 +6,7 @@ from data_prep.assets import Assets
 from data_prep.axes import Y_UP, Axes
 from data_prep.errors import UserError, parsing
 from data_prep.mesh_files.off import read_off
+from data_prep.mesh_files.ply import read_ply
 from data_prep.mesh_files.wavefront import read_obj
 from data_prep.meshes import Mesh, normalise
 
@@ -29,6 +30,8 @@ def load_mesh(path: Path, axes: Axes = Y_UP, root: Path | None = None) -> Mesh:
             mesh = read_obj(path.read_bytes(), assets)
         elif suffix == ".off":
             mesh = read_off(path.read_bytes())
+        elif suffix == ".ply":
+            mesh = read_ply(path.read_bytes(), assets)
         else:
             from data_prep.mesh_files.scenes import read_scene  # trimesh is slow to import
 

@@ -1,4 +1,4 @@
-"""Reads glTF, GLB, PLY, STL and STEP files through trimesh."""
+"""Reads glTF, GLB, STL and STEP files through trimesh."""
 
 import importlib.util
 import re
@@ -59,8 +59,6 @@ def _check_header(path: Path, suffix: str) -> None:
     """Refuses what is too large or cannot be decoded, before the whole file is read."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    if suffix == ".ply" and (declared := re.search(rb"\nelement\s+face\s+(\d+)", head)):
-        check_face_count(int(declared[1]))
     if suffix == ".stl":
         count = int.from_bytes(head[_STL_HEADER - 4 : _STL_HEADER], "little")
         if path.stat().st_size == _STL_HEADER + _STL_FACE * count:
@@ -74,11 +72,10 @@ def _part(geometry: trimesh.Trimesh, transform: np.ndarray, shelf: TextureShelf)
     part = Part(trimesh.transform_points(geometry.vertices, transform)[faces])
     if isinstance(visual, trimesh.visual.TextureVisuals):
         material = visual.material
-        if isinstance(material, trimesh.visual.material.PBRMaterial):
-            image, factor = material.baseColorTexture, material.baseColorFactor
-            tint = np.full(3, 255) if factor is None else factor[:3]
-        else:
-            image, tint = material.image, np.full(3, 255)
+        if not isinstance(material, trimesh.visual.material.PBRMaterial):
+            return part
+        image, factor = material.baseColorTexture, material.baseColorFactor
+        tint = np.full(3, 255) if factor is None else factor[:3]
         if visual.uv is not None and image is not None and (texture := shelf.decoded(image)):
             return Part(part.triangles, tint, visual.uv[faces], texture)
         if (painted := visual.vertex_attributes.get("color")) is not None:

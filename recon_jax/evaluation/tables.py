@@ -71,7 +71,8 @@ def _voxel_lines(report: Report) -> list[str]:
 def _split(protocol: Report) -> str:
     source = protocol["backgrounds"]
     named = "generated backgrounds" if source == "generated" else f"backgrounds from {source}"
-    return f"{protocol['split']} split" + f" on {named}" * bool(source)
+    photos = f" with {protocol['photos']:,} photos" * bool(protocol["photos"])
+    return f"{protocol['split']} split{photos}" + f" on {named}" * bool(source)
 
 
 def _views(result: Report) -> str:

@@ -129,7 +129,7 @@ class Model:
             if warn and not has_outline(picture):
                 warnings.warn(
                     f"{picture_name(view)} has neither a plain nor a transparent background, so "
-                    "the shape may be poor; give its mask",
+                    "the shape may be poor; cut the object out, or give its mask",
                     stacklevel=3,
                 )
             framed.append(frame(picture, settings.size, settings.framing))
