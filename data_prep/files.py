@@ -16,6 +16,7 @@ import platformdirs
 
 from data_prep.errors import UserError
 
+INDEX_FILE = "recon_jax.json"  # marks a folder as a whole prepared dataset
 STAGING_PREFIX = ".incomplete-"
 
 
@@ -31,10 +32,10 @@ def bucket_url(location: str | os.PathLike[str]) -> str | None:
 
 
 def find_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """Relative paths, through links to folders, without hidden files such as macOS's `._*`."""
+    """Relative paths, through links to folders, without hidden files or prepared datasets."""
     found, visited = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := Path(parent).resolve()) in visited:
+        if (real := Path(parent).resolve()) in visited or INDEX_FILE in names:
             folders.clear()
             continue
         visited.add(real)
@@ -76,7 +77,7 @@ def staged(target: Path) -> Iterator[Path]:
 
 def unfinished_folder(out: Path) -> Path:
     """Where `prepare` keeps its work on a dataset until that is whole."""
-    return out.resolve().with_name(STAGING_PREFIX + out.resolve().name)
+    return out.resolve().parent / (STAGING_PREFIX + out.resolve().name)
 
 
 def write_json(path: Path, value: Any) -> None:

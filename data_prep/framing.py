@@ -59,7 +59,7 @@ def locate(
         corners = _checked_box(box, picture, name)
     if mask is not None:
         picture = picture.copy()
-        picture.putalpha(mask_alpha(mask, picture, name))
+        picture.putalpha(_mask_alpha(mask, picture, name))
     elif not (keep_backdrop or picture.info.get("comment") == CROP_MARK or has_outline(picture)):
         picture = _without_backdrop(picture)
     if box is not None and has_outline(picture):
@@ -74,6 +74,15 @@ def locate(
         where = " inside its box" * (box is not None)
         raise UserError(f"{name} is blank{where}; give a picture that shows the object")
     return Located(picture, whole)
+
+
+def open_mask(source: PictureLike, picture: Image.Image, name: str) -> Image.Image:
+    """Refuses one of another size than the picture's."""
+    if (mask := open_picture(source)).size != picture.size:
+        raise UserError(
+            f"{_mask_name(name)} is {_size(mask)} and the picture {_size(picture)}; give its own"
+        )
+    return mask
 
 
 def has_outline(picture: Image.Image) -> bool:
@@ -159,13 +168,8 @@ def _checked_box(box: Box, picture: Image.Image, name: str) -> np.ndarray:
     )
 
 
-def mask_alpha(source: PictureLike, picture: Image.Image, name: str) -> Image.Image:
-    """The mask as an alpha channel, if it fits the picture."""
-    mask, mask_name = open_picture(source), "its mask" if name == "it" else f"the mask of {name}"
-    if mask.size != picture.size:
-        raise UserError(
-            f"{mask_name} is {_size(mask)} and the picture {_size(picture)}; give its own mask"
-        )
+def _mask_alpha(source: PictureLike, picture: Image.Image, name: str) -> Image.Image:
+    mask, mask_name = open_mask(source, picture, name), _mask_name(name)
     channels = [np.asarray(channel) for channel in mask.split()]
     values = channels[3] if has_outline(mask) else np.maximum.reduce(channels[:3])
     if not (brightest := int(values.max())):
@@ -194,6 +198,10 @@ def _without_backdrop(picture: Image.Image) -> Image.Image:
 
 def _border(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+
+
+def _mask_name(name: str) -> str:
+    return "its mask" if name == "it" else f"the mask of {name}"
 
 
 def _size(picture: Image.Image) -> str:

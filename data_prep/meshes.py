@@ -13,6 +13,7 @@ from data_prep.surfaces import area_normals
 
 MAX_FACES = 10_000_000
 PLAIN_GREY = 160
+_FURTHEST = 1e30
 
 
 class Part(NamedTuple):
@@ -79,8 +80,8 @@ def check_face_count(count: int) -> None:
 
 def normalise(mesh: Mesh, axes: Axes = Y_UP) -> Mesh:
     """Drops faces without area, centres the bounding box, scales its diagonal to 1 and turns it."""
-    if not np.isfinite(mesh.triangles).all():
-        raise UserError("some of its coordinates are not finite")
+    if not (np.abs(mesh.triangles) <= _FURTHEST).all():
+        raise UserError("some of its coordinates are not finite, or are absurdly large")
     kept = np.flatnonzero(mesh.area_normals().any(axis=1))
     if not len(kept):
         raise UserError("its surface has no area")

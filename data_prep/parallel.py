@@ -68,5 +68,3 @@ def attempt(function: Callable[[_Item], _Result], item: _Item) -> _Result | User
         return function(item)
     except UserError as error:
         return UserError(str(error))  # without its cause, which may not be picklable
-    except MemoryError:
-        return UserError("reading it used up the memory")

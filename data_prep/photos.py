@@ -49,13 +49,3 @@ def boxed_record(
 ) -> Record:
     """The benchmarks' crop: the square around the box, with its background."""
     return photo_record(locate(picture, "it", box=box, keep_backdrop=True), size, projection)
-
-
-def open_as_annotated(file: Path, size: tuple[int, int]) -> Image.Image:
-    """Upright, unless only its stored orientation has the (width, height) that was annotated."""
-    for upright in (True, False):
-        if (picture := open_picture(file, upright=upright)).size == size:
-            return picture
-    raise UserError(
-        f"it is {picture.width} × {picture.height} pixels, and annotated as {size[0]} × {size[1]}"
-    )

@@ -95,8 +95,10 @@ def product_of(job: Job) -> Product:
         raise UserError(job.build)
     try:
         return job.build()
-    except OSError as error:
-        raise UserError(str(error)) from error
+    except UserError:
+        raise
+    except Exception as error:  # whatever one odd file leads to must not cost hours of work
+        raise UserError(f"it cannot be converted ({type(error).__name__}: {error})") from error
 
 
 def _serialised(product: Product) -> bytes:

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 FORMAT_VERSION = 2
-INDEX_FILE = "recon_jax.json"
 SPLITS = ("train", "validation", "test", "unlabelled")
 SHAPES = "shapes"  # a split of shapes that are no examples themselves: photos point at them
+LEAST_SHARD = 256  # records, in every shard but a split's last
 VOXEL_RESOLUTION = 32
 
 Truth = Literal["points", "voxels"]
@@ -42,6 +42,12 @@ class Entry:
     split: str
     photo: bool = False
     shape: str = ""
+
+    def __post_init__(self) -> None:
+        for name in ("id", "category", "group", "shape"):  # a file's name need not be UTF-8
+            object.__setattr__(
+                self, name, getattr(self, name).encode(errors="backslashreplace").decode()
+            )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,6 @@ from data_prep.pieces import Receipt
 
 _NAME = "recon_jax"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
-_LEAST_RECORDS = 256
 _MOST_SHARDS = 200  # a reader keeps every shard open
 _WORTH_WORKERS = 8  # shards: each worker first imports TFDS
 
@@ -69,7 +68,7 @@ def fingerprint(items: Sequence[Item]) -> str:
 def write_shards(items: Sequence[Item], folder: Path, workers: int | None) -> None:
     import tensorflow_datasets as tfds
 
-    size = max(_LEAST_RECORDS, -(-len(items) // _MOST_SHARDS))
+    size = max(schema.LEAST_SHARD, -(-len(items) // _MOST_SHARDS))
     splits = []
     shards: list[tuple[Path, list[Item]]] = []
     for split, own in by_split(items).items():

@@ -48,6 +48,20 @@ def settle(
     return [settled.get(j.entry.id) or _with_shape(j.entry, settled[j.entry.shape]) for j in jobs]
 
 
+def regrouped(jobs: Sequence[Job], entries: Sequence[Entry]) -> list[str]:
+    """A sentence on the near-duplicates that `settle` found, if it found any."""
+    moved = [
+        e
+        for job, e in zip(jobs, entries, strict=True)
+        if job.regroup and e.group != job.entry.group
+    ]
+    return [
+        f"{len(moved):,} meshes are near-duplicates of others and share their groups, "
+        f"such as {entry.id} with {entry.group}"
+        for entry in moved[:1]
+    ]
+
+
 def overlaps(entries: Sequence[Entry]) -> list[str]:
     """A sentence for each held-out split that shows shapes of the training split."""
     trained = {entry.group for entry in entries if entry.split in ("train", "unlabelled")}

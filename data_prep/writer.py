@@ -13,7 +13,13 @@ from tqdm import tqdm
 from data_prep import contact_sheet, schema, shards, splits
 from data_prep.cluster import make_on_beam
 from data_prep.errors import UserError
-from data_prep.files import bucket_url, read_versioned_json, unfinished_folder, write_json
+from data_prep.files import (
+    INDEX_FILE,
+    bucket_url,
+    read_versioned_json,
+    unfinished_folder,
+    write_json,
+)
 from data_prep.jobs import Job, Plan
 from data_prep.parallel import attempts
 from data_prep.pieces import Piece, Receipt
@@ -95,9 +101,9 @@ def check_options(out: Path, workers: int | None) -> None:
 
 def splits_in(dataset: Path) -> dict[str, str]:
     """The split of each labelled object of a prepared dataset, by id."""
-    if not (dataset / schema.INDEX_FILE).is_file():
+    if not (dataset / INDEX_FILE).is_file():
         raise UserError(f"{dataset} is not a prepared dataset; give what `prepare` wrote")
-    rows = read_versioned_json(dataset / schema.INDEX_FILE, schema.FORMAT_VERSION)["splits"]
+    rows = read_versioned_json(dataset / INDEX_FILE, schema.FORMAT_VERSION)["splits"]
     return {row["id"]: s for s in ("train", "validation", "test") for row in rows.get(s, [])}
 
 
@@ -165,7 +171,7 @@ def _say(line: str, count: int = 0) -> None:
     if count <= _MOST_LINES:
         tqdm.write(" ".join(line.splitlines()), sys.stderr)
     elif count == _MOST_LINES + 1:
-        tqdm.write(f"There are more like these; {schema.INDEX_FILE} will list them all", sys.stderr)
+        tqdm.write(f"There are more like these; {INDEX_FILE} will list them all", sys.stderr)
 
 
 def _check_ids(jobs: Sequence[Job]) -> None:
@@ -213,6 +219,8 @@ def _items(plan: Plan, builder: _Builder, earlier: Mapping[str, str]) -> list[sh
     jobs = [job for job in plan.jobs if job.entry.id in receipts]
     signatures = {name: r.signature for name, r in receipts.items() if r.signature}
     entries = splits.settle(jobs, signatures, earlier)
+    for note in splits.regrouped(jobs, entries):
+        builder.note(note)
     held_out = {
         receipts[entry.id].picture: entry
         for entry in entries
@@ -244,7 +252,7 @@ def _assemble(
         write_json(folder / name, content)
     # Last, since a folder without it is never taken for a dataset.
     write_json(
-        folder / schema.INDEX_FILE,
+        folder / INDEX_FILE,
         {
             "format_version": schema.FORMAT_VERSION,
             "fingerprint": shards.fingerprint(items),

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, contents, guided_words, run_program, train_words, voxel_words
+from support import contents, guided_words, run_program, train_words, voxel_words
 
 from data_prep.errors import UserError
 from recon_jax.config import load_config
@@ -144,7 +144,7 @@ def test_unusable_backgrounds_are_named_before_anything_is_written(data, photos,
 
     assert "unused while clutter is 0" in refused(photos, 0)
     assert "is not a folder" in refused(photos / "missing")
-    assert "holds no pictures" in refused(ROOT / "configs")
+    assert "holds no pictures" in refused(data)
     next((photos / "nested").iterdir()).unlink()
     assert "holds 2 different pictures; give at least 3" in refused(photos / "nested")
     (photos / "broken.jpg").write_text("no picture")

@@ -239,11 +239,7 @@ def test_chairs_stand_upright_with_their_backs_behind(source, counts, skipped, t
 
 def test_an_objectnet3d_annotation_looks_at_its_box():
     (seen,) = objectnet3d.read_annotation(SAMPLES / "objectnet3d/Annotations/n00.mat")
-    assert (seen.shape, seen.box, seen.picture_size) == (
-        "drones/01",
-        (16, 72, 478, 375),
-        (500, 500),
-    )
+    assert (seen.shape, seen.box) == ("drones/01", (16, 72, 478, 375))
     np.testing.assert_allclose(
         project(seen.projection, np.zeros((1, 3))), [(249.09, 218.78)], atol=0.01
     )

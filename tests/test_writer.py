@@ -16,7 +16,7 @@ from fsspec.implementations.dirfs import DirFileSystem
 from shapes import bricks
 from support import by_id, prepare, start_program, write
 
-from data_prep import pieces, shards
+from data_prep import pieces, schema
 from data_prep.errors import UserError
 from data_prep.files import unfinished_folder
 from data_prep.parallel import attempts
@@ -95,7 +95,7 @@ def test_nothing_usable_is_an_error_that_leaves_nothing(tmp_path, capsys):
 def test_tfds_reads_every_record_across_shards(meshes, tmp_path, monkeypatch):
     import tensorflow_datasets as tfds
 
-    monkeypatch.setattr(shards, "_LEAST_RECORDS", 2)
+    monkeypatch.setattr(schema, "LEAST_SHARD", 2)
     write(meshes / "manifest.csv", "id,split\n*,train")
     dataset = prepare("meshes", meshes, tmp_path / "out")
     builder = tfds.builder_from_directory(tmp_path / "out")
@@ -104,6 +104,17 @@ def test_tfds_reads_every_record_across_shards(meshes, tmp_path, monkeypatch):
         builder.as_data_source(split="train"), dataset.rows("train"), strict=True
     ):
         assert example["id"].decode() == row.id and example["points"].shape == (2048, 3)
+    sorted((tmp_path / "out").glob("*-train.*"))[1].unlink()  # as a broken copy may lack it
+    with pytest.raises(UserError, match="damaged or incomplete"):
+        Dataset(tmp_path / "out").check_readable()
+
+
+def test_odd_names_and_numbers_cost_nothing_else(meshes, tmp_path, capsys):
+    write(meshes / os.fsdecode(b"T\xfcr\n/<b>=1.stl"), bricks(7))
+    write(meshes / "vast.obj", "v 0 0 0\nv 1e300 0 0\nv 0 1e300 0\nf 1 2 3")
+    dataset = prepare("meshes", meshes, tmp_path / "out")
+    assert dataset.record(by_id(dataset)["T\\udcfcr\n/<b>=1.stl"]).views
+    assert "6 objects" in (said := capsys.readouterr()).out and "vast.obj: some of its" in said.err
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ import scipy.io
 from data_prep.axes import Z_UP
 from data_prep.cameras import Camera
 from data_prep.errors import UserError, parsing
-from data_prep.images import SUFFIXES
+from data_prep.images import SUFFIXES, open_picture
 from data_prep.jobs import Job, Plan, Product
 from data_prep.meshes import into_frame
 from data_prep.parallel import attempt, attempts
-from data_prep.photos import boxed_record, open_as_annotated
+from data_prep.photos import boxed_record
 from data_prep.records import generators
 from data_prep.schema import SHAPES, Entry, Record, category_name
 from data_prep.settings import RecordSettings
@@ -35,7 +35,6 @@ class Sighting(NamedTuple):
     shape: str
     box: tuple[float, ...]
     projection: np.ndarray | None
-    picture_size: tuple[int, int]
 
 
 def plan(
@@ -91,24 +90,22 @@ def plan(
 def read_annotation(path: Path) -> list[Sighting]:
     with parsing("it", "annotation"):
         record = scipy.io.loadmat(str(path), appendmat=False, simplify_cells=True)["record"]
-        objects, size = record["objects"], (record["size"]["width"], record["size"]["height"])
-        return [
-            _sighting(item, size) for item in ([objects] if isinstance(objects, dict) else objects)
-        ]
+        objects = record["objects"]
+        return list(map(_sighting, [objects] if isinstance(objects, dict) else objects))
 
 
 def _read_many(paths: list[Path]) -> list[list[Sighting] | UserError]:
     return [attempt(read_annotation, path) for path in paths]
 
 
-def _sighting(item: dict[str, Any], size: tuple[int, int]) -> Sighting:
+def _sighting(item: dict[str, Any]) -> Sighting:
     category, number = category_name(item["class"]), _number(item, "cad_index")
     left, top, right, bottom = map(float, item["bbox"])
     shape = f"{category}/{int(number):02d}" if number else ""
     box = left - 1, top - 1, right, bottom  # MATLAB counts pixels from 1, and includes the last
     viewpoint = item.get("viewpoint")
     projection = _projection(viewpoint) if isinstance(viewpoint, dict) else None
-    return Sighting(category, shape, box, projection, size)
+    return Sighting(category, shape, box, projection)
 
 
 def _number(fields: dict[str, Any], *names: str) -> float | None:
@@ -178,5 +175,5 @@ def _from_cloud(path: Path, object_id: str, settings: RecordSettings) -> Product
 
 
 def _photo(file: Path, seen: Sighting, size: int) -> Product:
-    picture = open_as_annotated(file, seen.picture_size)
+    picture = open_picture(file, upright=False)  # as MATLAB showed it to be annotated
     return Product(boxed_record(picture, seen.box, size, seen.projection))

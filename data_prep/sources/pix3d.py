@@ -9,13 +9,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.io
+from PIL import Image
 
 from data_prep.axes import Axes
 from data_prep.errors import UserError, parsing
-from data_prep.framing import locate, mask_alpha
+from data_prep.framing import locate, open_mask
+from data_prep.images import open_picture
 from data_prep.jobs import Job, Plan, Product
 from data_prep.meshes import Mesh, Part, normalise
-from data_prep.photos import boxed_record, open_as_annotated, photo_record
+from data_prep.photos import boxed_record, photo_record
 from data_prep.records import product_from_mesh
 from data_prep.schema import SHAPES, Entry, category_name
 from data_prep.settings import RecordSettings
@@ -162,10 +164,20 @@ def _from_grid(path: Path, object_id: str, settings: RecordSettings) -> Product:
 
 
 def _photo(root: Path, photo: Photo, masked: bool, size: int) -> Product:
-    picture = open_as_annotated(root / photo.picture, photo.size)
+    picture = _open_as_annotated(root / photo.picture, photo.size)
     if masked:
         located = locate(picture, "it", root / photo.mask, photo.box)
         return Product(photo_record(located, size, photo.projection))
     if (root / photo.mask).exists():  # a photo with another's mask has its pose in doubt too
-        mask_alpha(root / photo.mask, picture, "it")
+        open_mask(root / photo.mask, picture, "it")
     return Product(boxed_record(picture, photo.box, size, photo.projection))
+
+
+def _open_as_annotated(file: Path, size: tuple[int, int]) -> Image.Image:
+    """Upright, unless only its stored orientation has the (width, height) that was annotated."""
+    for upright in (True, False):
+        if (picture := open_picture(file, upright=upright)).size == size:
+            return picture
+    raise UserError(
+        f"it is {picture.width} × {picture.height} pixels, and annotated as {size[0]} × {size[1]}"
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from data_prep import schema
 from data_prep.errors import UserError
-from data_prep.files import bucket_url, read_versioned_json, unfinished_folder
+from data_prep.files import INDEX_FILE, bucket_url, read_versioned_json, unfinished_folder
 from recon_jax.data.remote import local_copy
 
 _RECORDS_IN_MEMORY = 1024
@@ -50,16 +50,16 @@ class Dataset:
     def __init__(self, folder: Path) -> None:
         if url := bucket_url(folder):
             folder = local_copy(url)
-        if unfinished_folder(folder).exists() and not (folder / schema.INDEX_FILE).exists():
+        if unfinished_folder(folder).exists() and not (folder / INDEX_FILE).exists():
             raise UserError(f"{folder} is not finished; its `recon-jax prepare` command resumes it")
         if not folder.is_dir():
             raise UserError(f"{folder} is not a folder; give --data what `recon-jax prepare` wrote")
-        if not (folder / schema.INDEX_FILE).is_file():
+        if not (folder / INDEX_FILE).is_file():
             raise UserError(
                 f"{folder} is not a prepared dataset; "
                 "make one with `recon-jax prepare meshes FOLDER --out DATA`"
             )
-        index = read_versioned_json(folder / schema.INDEX_FILE, schema.FORMAT_VERSION)
+        index = read_versioned_json(folder / INDEX_FILE, schema.FORMAT_VERSION)
         self._folder = folder.resolve()
         self.location = url or str(self._folder)
         self.labelled_share: float = index.get("labelled_share", 1.0)
@@ -112,10 +112,10 @@ class Dataset:
             )
 
     def check_readable(self) -> None:
-        """Opens both ends of every split, so that a broken copy fails before any work is done."""
+        """Opens every shard, so that a broken copy fails before any work is done."""
         for rows in self._rows.values():
-            self.record(rows[0])
-            self.record(rows[-1])
+            for row in [*rows[:: schema.LEAST_SHARD], rows[-1]]:
+                self._stored(row)
 
     def _read(self, row: Row) -> schema.Record:
         import tensorflow_datasets as tfds

@@ -8,9 +8,8 @@ from typing import Any
 import filelock
 from tqdm import tqdm
 
-from data_prep import schema
 from data_prep.errors import UserError
-from data_prep.files import cache_folder, digest, staged
+from data_prep.files import INDEX_FILE, cache_folder, digest, staged
 
 _PARTS = ("dataset_info.json", "features.json", "recon_jax-")
 _THREADS = 8
@@ -22,9 +21,9 @@ def local_copy(url: str) -> Path:
 
     remote = epath.Path(url)
     try:
-        if not (remote / schema.INDEX_FILE).exists():
+        if not (remote / INDEX_FILE).exists():
             raise UserError(f"{url} is not a prepared dataset; copy all that `prepare` wrote there")
-        index = (remote / schema.INDEX_FILE).read_bytes()
+        index = (remote / INDEX_FILE).read_bytes()
         folder = cache_folder() / "datasets" / f"bucket-{digest(index.decode())}"
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{folder}.lock"):
@@ -34,7 +33,7 @@ def local_copy(url: str) -> Path:
                 with ThreadPoolExecutor(_THREADS) as threads:
                     copies = threads.map(lambda file: _fetch(file, folder / file.name), needed)
                     list(tqdm(copies, "copy", len(needed), leave=False, unit="file", disable=None))
-            with staged(folder / schema.INDEX_FILE) as draft:
+            with staged(folder / INDEX_FILE) as draft:
                 draft.write_bytes(index)
     except ImportError as error:
         raise UserError(f"{url} needs an extra: pip install 'recon-jax[gcs]'") from error

@@ -66,6 +66,9 @@ def plan(
     notes = [
         f"the {part} of {count:,} objects come from their meshes" for part, count in derived.items()
     ]
+    drawing = dataclasses.replace(settings, views=max(settings.views, 24), points=8192, seed=0)
+    if "rendering" in downloaded and drawing != RecordSettings(photo_size=settings.photo_size):
+        notes.append("the published renderings are kept as they are; --render draws new ones")
     if alone := sum(job.entry.split == SHAPES for job in jobs):
         notes.append(
             f"{alone:,} objects have neither renderings nor a mesh, so nothing trains on them"
