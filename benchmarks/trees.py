@@ -49,7 +49,7 @@ def pix3d(root: Path) -> None:
     item, items = downloads.write_pix3d_photo(root, "chair/a.jpg", "chair/0", size=(800, 600)), []
     for number in range(10_069):
         (root / f"img/chair/{number}.jpg").symlink_to("a.jpg")
-        box = np.add(item["bbox"], (0, 0, number % 100, number // 100))  # so that the crops differ
+        box = np.add(item["bbox"], np.tile(divmod(number, 100), 2) - 50)  # so that the crops differ
         paths = {"img": f"img/chair/{number}.jpg", "model": f"model/chair/{number % 395}/model.obj"}
         items.append(item | paths | {"bbox": box.tolist()})
     downloads.write_json(root / "pix3d.json", items)

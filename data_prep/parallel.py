@@ -1,7 +1,7 @@
 """Runs a function on every core, so that one bad input costs one result."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from data_prep.errors import UserError
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _SECONDS_BETWEEN_LINES = 30
+_IDLE_SECONDS = 10  # after which a worker leaves, as it must if its parent was killed
 
 
 def attempts(
@@ -23,21 +24,25 @@ def attempts(
     unit: str = "object",
 ) -> Iterator[_Result | UserError]:
     """Each item's result or, in its place, the cause of its failure. One worker is this process."""
-    if not items:
-        return
     results = _in_order(function, items, joblib.effective_n_jobs(workers or -1))
-    with tqdm(None, title, len(items), leave=False, unit=unit, disable=None) as bar:
+    return progress(results, len(items), title, unit)
+
+
+def progress(
+    results: Iterable[_Result], count: int, title: str, unit: str = "object"
+) -> Iterator[_Result]:
+    """Passes them on, with a bar on a terminal and a line now and then elsewhere."""
+    with tqdm(None, title, count, leave=False, unit=unit, disable=None) as bar:
         if not bar.disable:
             for result in results:
                 bar.update()
                 yield result
             return
-    # Away from a terminal, a line now and then takes the place of the bar.
     started = said = time.monotonic()
     for done, result in enumerate(results, 1):
         if (now := time.monotonic()) > said + _SECONDS_BETWEEN_LINES:
-            said, left = now, tqdm.format_interval((now - started) * (len(items) / done - 1))
-            print(f"{title} {done:,}/{len(items):,}: {left} left", flush=True)
+            said, left = now, tqdm.format_interval((now - started) * (count / done - 1))
+            print(f"{title} {done:,}/{count:,}: {left} left", flush=True)
         yield result
 
 
@@ -45,7 +50,9 @@ def _in_order(
     function: Callable[[_Item], _Result], items: Sequence[_Item], workers: int
 ) -> Iterator[_Result | UserError]:
     def pool(chosen: Sequence[_Item]) -> Iterator[_Result | UserError]:
-        parallel = joblib.Parallel(workers, return_as="generator", batch_size=1)
+        parallel = joblib.Parallel(
+            workers, return_as="generator", batch_size=1, idle_worker_timeout=_IDLE_SECONDS
+        )
         return parallel(joblib.delayed(attempt)(function, item) for item in chosen)
 
     done = 0

@@ -39,7 +39,7 @@ class Receipt(NamedTuple):
     signature: Signature | None
 
     def record(self) -> Record:
-        arrays = safetensors.numpy.load_file(self.file)
+        arrays = safetensors.numpy.load(self.file.read_bytes())  # quicker than mapping it
         views = [arrays[f"view {number}"].tobytes() for number in range(self.views)]
         return Record(views, *(arrays.get(name) for name in _ARRAYS))
 

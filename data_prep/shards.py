@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from data_prep import schema
-from data_prep.parallel import attempts
+from data_prep.parallel import attempts, progress
 from data_prep.pieces import Receipt
 
 _NAME = "recon_jax"
@@ -57,7 +57,7 @@ def by_split(items: Sequence[Item]) -> dict[str, list[Item]]:
 def fingerprint(items: Sequence[Item]) -> str:
     """Runs hold this hash, so the same content must give the same one in every release."""
     content = hashlib.sha256()
-    for item in items:
+    for item in progress(items, len(items), "fingerprint"):
         record, entry = item.record(), item.entry
         names = entry.id, entry.category, entry.group, entry.split, *filter(None, [entry.shape])
         arrays = [part.tobytes() for part in (record.points, record.voxels) if part is not None]

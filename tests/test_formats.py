@@ -1,7 +1,7 @@
 """What each released format wrote still opens.
 
 A sample is a dataset, a run of each method on it that was stopped in its last stage, and what that
-release predicted and scored.
+release predicted and scored. A version that changed datasets alone has no runs.
 """
 
 import json
@@ -9,15 +9,20 @@ import shutil
 
 import numpy as np
 import pytest
+from shapes import assert_is_the_chair
 from support import ROOT
 
 import recon_jax
+from data_prep.cameras import project
+from data_prep.framing import load_picture
 from recon_jax.data.dataset import Dataset
 from recon_jax.evaluation.scoring import evaluate
 from recon_jax.training.run import train
 
+FORMATS = ROOT / "tests" / "formats"
 
-@pytest.fixture(params=sorted((ROOT / "tests" / "formats").iterdir()), ids=lambda path: path.name)
+
+@pytest.fixture(params=sorted(run.parent for run in FORMATS.glob("*/run")), ids=lambda p: p.name)
 def sample(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "sample")
 
@@ -31,6 +36,19 @@ def test_the_dataset_opens_whole(sample):
     assert record.voxels[:, 8:24].all() and not record.voxels[:, :7].any()
     assert (block.category, len(record.views), record.cameras.shape) == ("box", 2, (2, 3, 4))
     assert dataset.record(unlabelled).points is None
+
+
+def test_the_dataset_with_photos_opens_whole():
+    dataset = Dataset(FORMATS / "2" / "data")
+    (photo,), (shape,), (unlabelled,) = map(dataset.rows, ("test", "shapes", "unlabelled"))
+    record = dataset.record(photo)
+    assert (photo.id, photo.category, photo.opaque) == ("chair/0002", "chair", True)
+    assert dataset.shape_row(photo) == shape and dataset.labelled_share == 0.5
+    assert_is_the_chair(record)
+    pixels = np.asarray(load_picture(record.views[0]))  # the chair is red, on no other red
+    right, down = (project(record.cameras[0], record.points) * 32).astype(int).clip(0, 31).T
+    assert pixels[down, right, 0].mean() > 220 > 150 > pixels[..., 0].mean()
+    assert len(dataset.record(shape).views) == 1 and dataset.record(unlabelled).points is None
 
 
 def test_the_run_predicts_and_scores_as_it_did(sample):
