@@ -56,6 +56,7 @@ class Plan:
     Attributes:
         notes: What the user should know about the source, such as overlaps between its splits.
         is_benchmark: Its test split is published, so a score needs every object of it.
+        carves_validation: A tenth of its training groups become validation, once they are known.
         labelled_share: Of its training objects, if a published list withholds the others' shapes.
         files: JSON values to save beside the records, by file name.
     """
@@ -63,5 +64,6 @@ class Plan:
     jobs: Sequence[Job]
     notes: Sequence[str] = ()
     is_benchmark: bool = False
+    carves_validation: bool = False
     labelled_share: float = 1.0
     files: Mapping[str, Any] = dataclasses.field(default_factory=dict)

@@ -23,6 +23,12 @@ def train_or_validation(name: str) -> str:
     return "train" if stable_integer("validation", name) % 10 else "validation"
 
 
+def carved(entry: Entry) -> Entry:
+    """`train_or_validation` by its group, if it is a training object."""
+    split = train_or_validation(entry.group) if entry.split == "train" else entry.split
+    return dataclasses.replace(entry, split=split)
+
+
 def settle(
     jobs: Sequence[Job], signatures: Mapping[str, Signature], earlier: Mapping[str, str]
 ) -> list[Entry]:

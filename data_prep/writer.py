@@ -219,6 +219,8 @@ def _items(plan: Plan, builder: _Builder, earlier: Mapping[str, str]) -> list[sh
     jobs = [job for job in plan.jobs if job.entry.id in receipts]
     signatures = {name: r.signature for name, r in receipts.items() if r.signature}
     entries = splits.settle(jobs, signatures, earlier)
+    if plan.carves_validation:
+        entries = list(map(splits.carved, entries))
     for note in splits.regrouped(jobs, entries):
         builder.note(note)
     held_out = {

@@ -10,7 +10,7 @@ import pytest
 from downloads import write_json, write_shapenet
 from PIL import Image
 from scipy import ndimage
-from shapes import assert_is_the_chair
+from shapes import assert_is_the_chair, bricks
 from support import by_id, prepare, write
 
 from data_prep.cameras import project
@@ -278,14 +278,17 @@ def test_objectnet3d_gives_a_record_for_each_object_with_a_model(tmp_path, capsy
         assert_covers(dataset.record(rows[name]), is_red)
 
 
-def test_modelnet_keeps_its_test_split_and_stands_upright(tmp_path):
-    for number in range(1, 13):
-        file = f"ModelNet40/chair/{'train' if number < 12 else 'test'}/chair_{number:04d}.off"
-        write(tmp_path / file, downloads.turned(downloads.Z_UP, 80, 300))
+def test_modelnet_keeps_its_test_split_and_validates_on_no_copy_of_a_training_mesh(tmp_path):
+    folder = tmp_path / "ModelNet40/chair"
+    write(folder / "test/chair_0099.off", downloads.turned(downloads.Z_UP, 80, 300))
+    for number in range(24):
+        write(folder / f"train/chair_{number:04d}.off", bricks(number % 12))
     dataset = prepare("modelnet", tmp_path, tmp_path / "out")
     (row,) = dataset.rows("test")
-    assert row.id == "chair_0012" and 0 < len(dataset.rows("validation")) < 4
+    assert row.id == "chair_0099" and 0 < len(dataset.rows("validation")) < 8
     assert_is_the_chair(dataset.record(row))
+    held_out = {int(row.id[-4:]) for row in dataset.rows("validation")}
+    assert held_out == {(number + 12) % 24 for number in held_out}
 
 
 def test_a_furniture_library_is_turned_stretched_and_credited(tmp_path):

@@ -14,7 +14,7 @@ import pytest
 from etils import epath
 from fsspec.implementations.dirfs import DirFileSystem
 from shapes import bricks
-from support import by_id, prepare, start_program, write
+from support import by_id, prepare, start_program, train_words, write
 
 from data_prep import pieces, schema
 from data_prep.errors import UserError
@@ -150,6 +150,9 @@ def test_a_dataset_opens_from_a_bucket_and_is_copied_once(
     with pytest.raises(UserError, match="gs://mine/ghost is not a prepared dataset"):
         Dataset(Path("gs://mine/ghost"))
     assert "then copy that to the bucket" in refusal(*words(meshes, "gs://mine/new"))
+    assert "only data can be in a bucket" in refusal(
+        *train_words("gs://mine/data", "gs://mine/run")
+    )
 
 
 def crash_at_three(number):

@@ -11,7 +11,6 @@ from data_prep.schema import Entry, category_name
 from data_prep.settings import RecordSettings
 from data_prep.sources.categories import chosen_categories
 from data_prep.sources.mesh_folder import mesh_job
-from data_prep.splits import train_or_validation
 
 
 def plan(root: Path, settings: RecordSettings, categories: Sequence[str] = ()) -> Plan:
@@ -32,7 +31,6 @@ def plan(root: Path, settings: RecordSettings, categories: Sequence[str] = ()) -
     jobs = []
     for file in files:
         if (category := category_name(file.parts[0])) in wanted:
-            split = "test" if file.parts[1] == "test" else train_or_validation(file.stem)
-            entry = Entry(file.stem, category, file.stem, split)
+            entry = Entry(file.stem, category, file.stem, file.parts[1])
             jobs.append(mesh_job(entry, folder / file, settings, Z_UP, regroup=True))
-    return Plan(jobs, notes, is_benchmark=True)
+    return Plan(jobs, notes, is_benchmark=True, carves_validation=True)

@@ -55,7 +55,9 @@ def _paired_jobs(
 ) -> list[Job]:
     ids: dict[str, set[str]] = {}
     for job in meshes:
-        for name in by_any_name([Path(job.entry.id), Path(*Path(job.origin).parts[-2:])]):
+        own, in_folder = Path(job.entry.id), Path(*Path(job.origin).parts[-2:])
+        paths = [in_folder, *[own] * (own.name == in_folder.name)]  # an id need not be a path
+        for name in (comparable_name(job.entry.id), *by_any_name(paths)):
             ids.setdefault(name, set()).add(job.entry.id)
     jobs = []
     for photo in photos:

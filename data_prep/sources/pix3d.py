@@ -120,7 +120,10 @@ def plan(
             Job(entry, str(root / photo.picture), build, [root / photo.picture, root / photo.mask])
         )
     return Plan(
-        [*shapes.values(), *jobs], listed.notes, chairs or bool(splits), listed.labelled_share
+        [*shapes.values(), *jobs],
+        listed.notes,
+        chairs or bool(splits),
+        labelled_share=listed.labelled_share,
     )
 
 

@@ -12,7 +12,7 @@ import safetensors.numpy
 from flax import traverse_util
 
 from data_prep.errors import UserError
-from data_prep.files import STAGING_PREFIX, read_versioned_json, staged, write_json
+from data_prep.files import STAGING_PREFIX, bucket_url, read_versioned_json, staged, write_json
 from recon_jax.data.shape_index import ShapeIndex
 from recon_jax.methods import checked_settings
 from recon_jax.methods.base import Variables
@@ -90,6 +90,8 @@ class RunFolder:
 
     def check_fits(self, config: dict[str, Any]) -> None:
         """Passes if the folder is new, is empty or holds a run with these settings."""
+        if url := bucket_url(self.path):
+            raise UserError(f"--workdir is {url}; give a folder, as only data can be in a bucket")
         if not (self.path / _DESCRIPTION).is_file():
             if self.path.exists() and (self.path.is_file() or any(self._foreign_files())):
                 raise UserError(

@@ -73,7 +73,9 @@ def plan(
         notes.append(
             f"{alone:,} objects have neither renderings nor a mesh, so nothing trains on them"
         )
-    return Plan(jobs, [*chosen.notes, *notes], chosen.is_listed, chosen.labelled_share)
+    return Plan(
+        jobs, [*chosen.notes, *notes], chosen.is_listed, labelled_share=chosen.labelled_share
+    )
 
 
 def _build(own: Files, object_id: str, settings: RecordSettings) -> Product:
