@@ -1,7 +1,6 @@
-"""`prepare` on a folder of meshes, and `predict` with a trained run from the shell and Python."""
+"""`predict` with a trained run from the shell and Python."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,15 +13,6 @@ from recon_jax.data.dataset import Dataset
 
 def python(*words: object) -> None:
     subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
-
-
-def time_prepare(meshes: Path, data: Path) -> None:
-    started = os.times().elapsed
-    python("-m", "recon_jax.main", "prepare", "meshes", meshes, "--out", data)
-    seconds = os.times().elapsed - started
-    count = sum(len(Dataset(data).rows(split)) for split in ("train", "validation", "test"))
-    rate = f"{count / seconds / (os.cpu_count() or 1):.1f} a second a core"
-    print_row([f"`prepare meshes`, {count} meshes", f"{seconds:.0f} s: {rate}"])
 
 
 def time_predict(run: Path, data: Path, scratch: Path) -> None:
@@ -43,10 +33,9 @@ def time_predict(run: Path, data: Path, scratch: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("meshes", type=Path)
+    parser.add_argument("data", type=Path)
     parser.add_argument("run", type=Path)
     arguments = parser.parse_args()
-    print_header(["Work", "Time"], ["jax", "trimesh"])
+    print_header(["Work", "Time"], ["jax"])
     with tempfile.TemporaryDirectory() as scratch:
-        time_prepare(arguments.meshes, Path(scratch, "data"))
-        time_predict(arguments.run, Path(scratch, "data"), Path(scratch))
+        time_predict(arguments.run, arguments.data, Path(scratch))
