@@ -115,6 +115,7 @@ class _Builder:
         self.receipts: dict[str, Receipt] = {}
         self.skipped: dict[str, str] = {}
         self.notes: list[str] = []
+        self.skipped_tests = 0
         self._flawed = 0
 
     def build(self, jobs: Sequence[Job]) -> None:
@@ -211,6 +212,7 @@ def _refuse_or_note(builder: _Builder, bad: list[Job], total: int, is_allowed: b
             f"{count}, such as {bad[0].origin} ({builder.skipped[bad[0].origin]}); "
             "mend them, or add --allow-bad-test to score without them"
         )
+    builder.skipped_tests = len(bad)
     builder.note(f"{count}, so scores on it are not the benchmark's")
 
 
@@ -261,6 +263,7 @@ def _assemble(
             "labelled_share": plan.labelled_share,
             "notes": builder.notes,
             "skipped": builder.skipped,
+            "skipped_tests": builder.skipped_tests,
             "splits": {
                 split: [item.index_row() for item in own]
                 for split, own in shards.by_split(items).items()

@@ -131,6 +131,15 @@ def test_unlabelled_photos_feed_any_category_and_bad_or_held_out_ones_are_named(
     assert "phone.heic is not in a known format" in said.err and "120 × 160 pixels" in said.err
 
 
+def test_a_labelled_photo_inside_the_unlabelled_folder_is_not_used_twice(meshes, tmp_path):
+    write(tmp_path / "all/labelled/fir.png", scene(0))
+    write(tmp_path / "all/labelled/photos.csv", "photo,left,top,right,bottom\nfir,9,9,90,90")
+    write(tmp_path / "all/other.png", scene(1))
+    options = "--photos", tmp_path / "all/labelled", "--unlabelled", tmp_path / "all"
+    dataset = prepare("meshes", meshes, tmp_path / "out", *options)
+    assert [row.id for row in dataset.rows("unlabelled")] == ["unlabelled/other.png"]
+
+
 def test_photos_of_no_mesh_are_refused(meshes, tmp_path, refusal):
     write(tmp_path / "photos/IMG_1.png", scene(0))
     line = refusal(

@@ -28,6 +28,7 @@ from data_prep.sources.split_lists import read_json, split_list
 from data_prep.surfaces import area_normals
 from data_prep.voxels import voxelise
 from recon_jax.evaluation.scoring import evaluate
+from recon_jax.evaluation.tables import format_report
 from recon_jax.main import main
 
 SAMPLES = Path(os.environ.get("RECON_JAX_SAMPLES", ROOT.parent / "shared/data/samples"))
@@ -260,7 +261,7 @@ def test_an_artists_obj_looks_as_it_does_through_trimesh(file):
 def test_voxels_alone_prepare_and_say_that_nothing_trains_on_them(tmp_path, refusal):
     dataset = prepare("shapenet", SAMPLES / "shapenet_chair_voxels", tmp_path / "data")
     assert len(dataset.rows("shapes")) == 200
-    assert "no shapes as voxels in its train" in refusal(
+    assert "no shapes in its train split" in refusal(
         *voxel_words(tmp_path / "data", tmp_path / "r")
     )
 
@@ -294,6 +295,8 @@ def test_each_source_trains_and_evaluates(source, folder, options, words, split,
     data, run = tmp_path / "data", tmp_path / "run"
     prepare(source, SAMPLES / folder, data, "--views=3", *options)
     assert main(words(data, run)) == 0
-    (result,) = evaluate(run, split=split)["results"]
+    (result,) = (report := evaluate(run, split=split))["results"]
+    is_partial = source == "shapenet" and words is train_words  # one chair has voxels alone
+    assert ("not the whole split: 1 objects" in format_report(report)) == is_partial
     means = result["mean_over_objects"]
     assert 0 < means["iou"] <= 1 if words is voxel_words else 0 < means["chamfer"] < 100

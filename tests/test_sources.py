@@ -125,7 +125,9 @@ def test_a_bad_test_object_is_an_error_unless_allowed(
     path.unlink() if content is None else write(path, content)
     line = fails(capsys, "shapenet", shapenet, out)
     assert "1 of the 2 objects" in line and cause in line and "--allow-bad-test" in line
-    assert len(prepare("shapenet", shapenet, out, "--allow-bad-test").rows("test")) == 1
+    dataset = prepare("shapenet", shapenet, out, "--allow-bad-test")
+    assert len(dataset.rows("test")) == 1
+    assert [dataset.unscorable(truth, "test") for truth in ("voxels", "points")] == [1, 2]
     assert "not the benchmark's" in json.loads((out / "recon_jax.json").read_text())["notes"][-1]
 
 

@@ -42,9 +42,15 @@ def with_photos(
     jobs, notes = list(plan.jobs), list(plan.notes)
     if paired:
         jobs += _paired_jobs(paired, _list_photos(paired, notes), plan.jobs, settings)
+    # One of these may be held out, and another crop of it would not be recognised later.
+    taken = {f.resolve() for job in jobs if unlabelled and job.entry.photo for f in job.inputs}
     for number, folder in enumerate(unlabelled):
         prefix = f"unlabelled{number + 1 if number else ''}"
-        for photo in _list_photos(folder, notes):
+        listed = _list_photos(folder, notes)
+        free = [photo for photo in listed if (folder / photo.file).resolve() not in taken]
+        if left_out := len(listed) - len(free):
+            notes.append(f"left out {left_out} photos in {folder} that the dataset has already")
+        for photo in free:
             name = f"{prefix}/{photo.file.as_posix()}"
             jobs.append(_job(Entry(name, "", name, "unlabelled", True), folder, photo, settings))
     return dataclasses.replace(plan, jobs=jobs, notes=notes)

@@ -63,6 +63,7 @@ class Dataset:
         self._folder = folder.resolve()
         self.location = url or str(self._folder)
         self.labelled_share: float = index.get("labelled_share", 1.0)
+        self._skipped_tests: int = index.get("skipped_tests", 0)
         self.fingerprint: str = index["fingerprint"]
         self._rows = {
             split: [Row(split, position, **row) for position, row in enumerate(rows)]
@@ -95,6 +96,12 @@ class Dataset:
     def rows_with(self, truth: schema.Truth, split: str, category: str = "") -> list[Row]:
         """Those that have that truth and, if one is named, that category."""
         return [r for r in self.rows(split) if getattr(r, truth) and category in ("", r.category)]
+
+    def unscorable(self, truth: schema.Truth, split: str, category: str = "") -> int:
+        """How many of the split's objects lack that truth, or were skipped from a benchmark's."""
+        lacking = [r for r in self.rows(split) if not getattr(r, truth)]
+        count = sum(category in ("", row.category) for row in lacking)
+        return count + self._skipped_tests * (split == "test")
 
     def truth(self, truth: schema.Truth, row: Row, most_points: int | None = None) -> np.ndarray:
         """The first (N, 3) points, or the (32, 32, 32) voxels, of one of `rows_with`."""

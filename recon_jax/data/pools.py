@@ -40,7 +40,7 @@ def choose_pools(
     shapes = dataset.rows_with(truth, "train")
     if not shapes:
         raise UserError(
-            f"{dataset.location} has no shapes as {truth} in its train split; "
+            f"{dataset.location} has no shapes in its train split that have {truth}; "
             "prepare it again with some meshes in that split"
         )
     names = sorted({row.category for row in shapes})

@@ -82,6 +82,7 @@ def evaluate(
         "data": {"folder": dataset.location, "fingerprint": dataset.fingerprint},
         "protocol": {
             "split": split,
+            "unscored": dataset.unscorable(model.method.truth, split, model.settings.data.category),
             "photos": sum(row.photo for row in rows),
             "true_category": true_category,
             "backgrounds": behind and behind.source,

@@ -8,7 +8,12 @@ Report = Mapping[str, Any]
 
 def format_report(report: Report) -> str:
     """The tables that the method's paper has, then the protocol."""
-    return "\n".join(_voxel_lines(report) if "iou" in report["protocol"] else _point_lines(report))
+    lines = _voxel_lines(report) if "iou" in report["protocol"] else _point_lines(report)
+    if unscored := report["protocol"]["unscored"]:
+        lines.append(
+            f"This is not the whole split: {unscored:,} objects are unusable or lack shapes."
+        )
+    return "\n".join(lines)
 
 
 def _point_lines(report: Report) -> list[str]:

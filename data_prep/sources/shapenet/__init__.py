@@ -51,7 +51,7 @@ def plan(
         derived.update(_PARTS[part] for part in lacking if own.mesh)
         missing = [] if own.mesh else [_PARTS[part] for part in lacking if part in downloaded]
         build = functools.partial(_build, own, entry.id, settings)
-        job = Job(entry, f"{root / entry.id}", build, [path for path in own if path])
+        job = Job(entry, entry.id, build, [path for path in own if path])
         if not any(own):
             job = dataclasses.replace(job, build="none of its files is there")
         elif chosen.is_listed and missing and (entry.split == "test" or not own.rendering):

@@ -40,9 +40,9 @@ def plan(
     pictures = _backgrounds_by_split(backgrounds) if backgrounds else {}
     jobs = []
     for key, entry in chosen.entries.items():
-        own, origin = tree.objects.get(key, files.Files()), f"{root / entry.id}"
+        own = tree.objects.get(key, files.Files())
         if own.mesh is None:
-            jobs.append(Job(entry, origin, "it has no mesh"))
+            jobs.append(Job(entry, entry.id, "it has no mesh"))
             continue
         names = pictures.get(entry.split) or pictures.get("train", [])
         count = min(len(names), settings.views + _SPARE_BACKGROUNDS)
@@ -50,7 +50,7 @@ def plan(
             len(names), count, False
         )
         build = functools.partial(_build, own.mesh, [names[n] for n in drawn], entry.id, settings)
-        jobs.append(Job(entry, origin, build, [own.mesh]))
+        jobs.append(Job(entry, entry.id, build, [own.mesh]))
     # These pictures are ours, so the test split is no benchmark's.
     return Plan(jobs, chosen.notes, labelled_share=chosen.labelled_share)
 

@@ -93,7 +93,10 @@ class Tree:
 
 def read_mesh(path: Path) -> Mesh:
     is_v2 = path.parent.name == "models"
-    return load_mesh(path, V2, path.parent.parent) if is_v2 else load_mesh(path, V1)
+    try:
+        return load_mesh(path, V2, path.parent.parent) if is_v2 else load_mesh(path, V1)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
 
 
 def read_renderings(folder: Path, most: int) -> tuple[list[bytes], np.ndarray]:
