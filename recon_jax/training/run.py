@@ -134,7 +134,8 @@ class _Run:
             result = jax.device_get(stage.fit(self._done, self._feed.each_shape(seed)))
         else:
             result = self._index(stage)
-        print(f"{stage.name}: fitted to {len(self._pools.labelled):,} shapes", flush=True)
+        shapes = set(map(self._dataset.shape_row, self._pools.labelled))
+        print(f"{stage.name}: fitted to {len(shapes):,} shapes", flush=True)
         return result
 
     def _index(self, stage: IndexStage) -> Variables:
