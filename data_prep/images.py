@@ -13,7 +13,7 @@ from data_prep.errors import UserError
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".gif")
-_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
+FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -42,7 +42,7 @@ def open_picture(
     except Image.DecompressionBombError as error:
         raise UserError(f"{name} has more than {MAX_PIXELS:,} pixels; shrink it") from error
     except Image.UnidentifiedImageError as error:
-        raise UserError(f"{name} is not in a known format; use {', '.join(_FORMATS)}") from error
+        raise UserError(f"{name} is not in a known format; use {', '.join(FORMATS)}") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise UserError(f"{name} cannot be read ({error})") from error
 
@@ -76,7 +76,7 @@ def _open(source: PictureLike) -> Image.Image:
         return _from_array(np.asarray(source))
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     with without_pixel_warning():
-        return Image.open(file, formats=_FORMATS)
+        return Image.open(file, formats=FORMATS)
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:

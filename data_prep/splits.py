@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -99,7 +98,7 @@ def _groups(jobs: list[Job], signatures: Mapping[str, Signature]) -> Iterable[li
 def _safest(splits: Iterable[str]) -> str:
     """Where members disagree, what an earlier model may have trained on is never held out."""
     found = {"train" if split == "unlabelled" else split for split in splits}
-    return next(itertools.chain((s for s in ("train", "validation", "test") if s in found), [""]))
+    return next((s for s in ("train", "validation", "test") if s in found), "")
 
 
 def _with_shape(photo: Entry, shape: Entry) -> Entry:

@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image
 
 from data_prep.assets import Assets
-from data_prep.images import MAX_PIXELS, without_pixel_warning
+from data_prep.images import FORMATS, MAX_PIXELS, without_pixel_warning
 from data_prep.meshes import Mesh
 
-_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "DDS", "TGA")
+_FORMATS = (*FORMATS, "DDS", "TGA")
 _MOST_SIDE = 1024
 _LEVELS = 11  # of halving, from that side to one texel
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
-from data_prep.axes import Axes
+from data_prep.axes import Z_UP, Axes
 from data_prep.errors import UserError, parsing
 from data_prep.framing import locate, open_mask
 from data_prep.images import open_picture
@@ -28,7 +28,6 @@ from data_prep.splits import split_of, train_or_validation
 from data_prep.surfaces import grid_surface
 
 AXES = Axes("+y", "-z")
-_GRID_AXES = Axes("+z", "-y")  # a grid's axes are its mesh's x, -z and y
 _SENSOR_WIDTH = 32  # mm
 
 
@@ -157,7 +156,8 @@ def _shape_job(root: Path, photo: Photo, settings: RecordSettings) -> Job:
 
 def _from_grid(path: Path, object_id: str, settings: RecordSettings) -> Product:
     with parsing("it", "MAT file of voxels"):
-        grid = _GRID_AXES.turn_grid(scipy.io.loadmat(path)["voxel"] > 0)
+        # Its axes are the mesh's x, -z and y.
+        grid = Z_UP.turn_grid(scipy.io.loadmat(path)["voxel"] > 0)
     if not grid.any():
         raise UserError("it is empty")
     vertices, faces = grid_surface(grid)
