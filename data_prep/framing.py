@@ -127,7 +127,7 @@ def cut(picture: Image.Image, square: np.ndarray, size: int) -> np.ndarray:
     outlined, side = has_outline(picture), np.ptp(square[:, 0])
     low, high = np.floor(square[0]).astype(int), np.ceil(square[1]).astype(int)
     start, stop = np.maximum(low, 0), np.minimum(high, picture.size)
-    inside = picture.crop((*start, *stop))
+    inside = picture.crop((*start.tolist(), *stop.tolist()))
     # Shrinking first keeps a huge or very narrow picture from being padded at full size.
     shrink = int(side // max(_WORKING_SIDE, 2 * size)) + 1
     before, after = (-(-gap[::-1] // shrink) for gap in (start - low, high - stop))
