@@ -49,6 +49,7 @@ def _laptop(preset: str) -> dict:
     config: dict = dict(
         data=dict(
             _DATA,
+            clutter=0.5,
             labelled_fraction=1.0,
             label_seed=0,
             truth_points=512,
@@ -73,6 +74,7 @@ def _laptop(preset: str) -> dict:
     )
     if preset == "default":
         config["data"] |= dict(procedural_objects=800, truth_points=256, validation_pictures=80)
+        config["data"] |= dict(clutter=0.0)
         config["pictures"] |= dict(size=48)
         config["encoder"] = dict(name="tiny_resnet", weights="", frozen=False)
         config["model"] |= dict(token_dropout=0.0, token_width=None)

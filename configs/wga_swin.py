@@ -59,7 +59,9 @@ def _laptop(preset: str) -> dict:
         decoder=dict(widths=(128, 32, 8, 2), heads=(4, 2, 2, 1), depths=(1, 2, 1, 0), expansion=2),
         train=_recipe(3000, "adamw", 7e-4, checkpoints=6),
     )
-    if preset == "default":
+    if preset == "small":
+        config["data"] |= dict(clutter=0.5)
+    else:
         config["data"] |= dict(views=3, augmentation="background", validation_pictures=512)
         config["data"] |= dict(procedural_objects=800, procedural_views=24)
         config["pictures"] |= dict(size=64)

@@ -6,14 +6,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
+from data_prep.backdrops import border, without_backdrop
 from data_prep.errors import UserError
 from data_prep.images import PictureLike, open_picture, picture_name
 
 # The comment of a stored crop, whose border may be the object's own and is never a backdrop.
 CROP_MARK = b"recon_jax crop"
 _WORKING_SIDE = 1024
-_BACKDROP_TOLERANCE = 12  # of 255: above JPEG's noise
-_PLAIN_BORDER_SHARE = 0.8
 _INVERTED_BORDER_SHARE = 0.99
 _VISIBLE_ALPHA = 32
 _MARGIN = 1.1
@@ -61,7 +60,7 @@ def locate(
         picture = picture.copy()
         picture.putalpha(_mask_alpha(mask, picture, name))
     elif not (keep_backdrop or picture.info.get("comment") == CROP_MARK or has_outline(picture)):
-        picture = _without_backdrop(picture)
+        picture = without_backdrop(picture)
     if box is not None and has_outline(picture):
         inside, area = picture, tuple(corners.round().astype(int).ravel().tolist())
         picture = Image.new("RGBA", inside.size)
@@ -177,27 +176,9 @@ def _mask_alpha(source: PictureLike, picture: Image.Image, name: str) -> Image.I
     white = 1 if brightest < _VISIBLE_ALPHA else brightest  # small values are labels
     alpha = (np.arange(256) * 255 // white).clip(0, 255).astype(np.uint8)[values]
     is_object = alpha >= _VISIBLE_ALPHA
-    if _border(is_object).mean() > _INVERTED_BORDER_SHARE and not is_object.all():
+    if border(is_object).mean() > _INVERTED_BORDER_SHARE and not is_object.all():
         raise UserError(f"{mask_name} is white all around; invert it, to be white on the object")
     return Image.fromarray(alpha)
-
-
-def _without_backdrop(picture: Image.Image) -> Image.Image:
-    """Makes the border's colour transparent, if the border is plain."""
-    pixels = np.array(picture)
-    colours = pixels[..., :3]
-    border = _border(colours)
-    backdrop = np.median(border, axis=0)
-    is_plain = np.abs(border - backdrop).max(axis=1) <= _BACKDROP_TOLERANCE
-    if is_plain.mean() < _PLAIN_BORDER_SHARE:
-        return picture
-    differs = np.abs(np.arange(256) - backdrop[:, None]) > _BACKDROP_TOLERANCE
-    pixels[..., 3] *= np.any([differs[c][colours[..., c]] for c in range(3)], axis=0)
-    return Image.fromarray(pixels)
-
-
-def _border(pixels: np.ndarray) -> np.ndarray:
-    return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
 
 
 def _mask_name(name: str) -> str:

@@ -16,6 +16,10 @@ PLAIN_GREY = 160
 _FURTHEST = 1e30
 
 
+class NoTriangles(UserError):
+    """The file may still hold points."""
+
+
 class Part(NamedTuple):
     """The triangles of one material. The fields are as in `Mesh`, and `colours` may broadcast."""
 
@@ -51,7 +55,7 @@ class Mesh:
     def of(cls, parts: Sequence[Part], notes: Sequence[str] = ()) -> Self:
         counts = [len(part.triangles) for part in parts]
         if not sum(counts):
-            raise UserError("it holds no triangles")
+            raise NoTriangles("it holds no triangles")
         textures, uv = tuple(None if p.uv is None else p.texture for p in parts), None
         if any(textures):
             blank = np.zeros((max(counts), 3, 2), np.float32)

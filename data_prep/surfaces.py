@@ -30,6 +30,20 @@ def grid_surface(grid: np.ndarray, level: float = _CELL_WALL) -> Surface:
     return Surface(vertices - 0.5, faces)
 
 
+def grid_placement(grid: np.ndarray) -> tuple[np.ndarray, float]:
+    """The grid's lowest corner and a cell's side, which put the full cells in the frame."""
+    full = np.argwhere(grid)
+    low, high = full.min(axis=0), full.max(axis=0) + 1
+    cell = 1 / float(np.linalg.norm(high - low))
+    return -cell * (low + high) / 2, cell
+
+
+def framed_surface(grid: np.ndarray) -> Surface:
+    """The closed mesh of a grid that is not empty, centred with diagonal 1."""
+    (corner, cell), (vertices, faces) = grid_placement(grid), grid_surface(grid)
+    return Surface(corner + cell * vertices, faces)
+
+
 def area_normals(triangles: np.ndarray) -> np.ndarray:
     """(F, 3, 3) corners to (F, 3) normals, each as long as twice its triangle's area."""
     first, second, third = triangles.transpose(1, 0, 2)

@@ -37,7 +37,7 @@ class ConfigFile:
         self.preset = preset or self.presets[0]
         if self.preset not in self.presets:
             raise UserError(f"{file} has no preset '{preset}'; use {', '.join(self.presets)}")
-        self._values = content["get_config"](self.preset).to_dict()
+        self._values = {"warm_start": ""} | content["get_config"](self.preset).to_dict()
 
     def settings(self, changes: Mapping[str, Any] | None = None) -> RunSettings:
         """Applies changes such as {"warmup.steps": 500}, whose values may be text, and checks."""

@@ -1,7 +1,8 @@
 """Checked, immutable sections of a config, and the classes that a config can name."""
 
+import os
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 import pydantic
@@ -15,6 +16,7 @@ NonNegative = Annotated[float, pydantic.Field(ge=0)]
 Probability = Annotated[float, pydantic.Field(ge=0, lt=1)]
 
 _Part = TypeVar("_Part")
+_NEVER_CODE = ("weights", "backgrounds", "category", "warm_start")  # settings that are free text
 
 
 class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -31,6 +33,26 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
             reason = fault["msg"].removeprefix("Value error, ")
             value = "" if isinstance(fault["input"], dict) else f" is {fault['input']!r}"
             raise UserError(f"{name}{value}: {reason[0].lower()}{reason[1:]}") from error
+
+
+def code_named(config: Mapping[str, Any]) -> Iterator[str]:
+    """Every value in a config that `named_class` would import."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from code_named(value)
+        elif isinstance(value, str) and ":" in value and key not in _NEVER_CODE:
+            yield value
+
+
+def check_trusted(config: Mapping[str, Any], source: object) -> None:
+    """Refuses a stored config that names code, unless `$RECON_JAX_TRUST_CODE` lists its module."""
+    allowed = os.environ.get("RECON_JAX_TRUST_CODE", "").replace(",", " ").split()
+    if names := [name for name in code_named(config) if name.partition(":")[0] not in allowed]:
+        raise UserError(
+            f"{source} names code that opening it would import and run, "
+            f"{', '.join(map(repr, names))}; if you trust that, add --trust-code, "
+            "or trust_code=True in Python"
+        )
 
 
 def named_class(

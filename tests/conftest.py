@@ -1,8 +1,9 @@
 import os
+import shutil
 
 import jax
 import pytest
-from support import run_program, train_words
+from support import ROOT, run_program, train_words
 
 import recon_jax
 from data_prep.settings import RecordSettings
@@ -15,14 +16,20 @@ from recon_jax.main import main
 # CPU does. Each takes effect when JAX first uses the device.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
+os.environ["RECON_JAX_TRUST_CODE"] = "parts"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_caches(tmp_path_factory):
-    """Keeps out of the user's cache."""
-    os.environ["RECON_JAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def private_caches(tmp_path_factory, worker_id):
+    """Keeps out of the user's cache. The workers share one, so that each program compiles once."""
+    own = tmp_path_factory.getbasetemp()
+    cache = (own if worker_id == "master" else own.parent) / "cache"
+    os.environ["RECON_JAX_CACHE"] = str(cache)
+    jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
+    jax.config.update("jax_compilation_cache_max_size", 2**30)  # which also locks it
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 @pytest.fixture(scope="session")
@@ -51,6 +58,12 @@ def model(run):
 def records(data):
     dataset = Dataset(data)
     return [dataset.record(row) for row in dataset.rows("test")]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Copies one of the tiny stored runs, which spares a test the training."""
+    return lambda name: shutil.copytree(ROOT / "tests" / "formats" / "1" / name, tmp_path / name)
 
 
 @pytest.fixture

@@ -12,8 +12,10 @@ from PIL import Image
 from data_prep.schema import SHAPES, SPLITS
 from recon_jax.data.dataset import Dataset
 from recon_jax.main import main
+from recon_jax.training.run_folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
+STORED_RUNS = ("run", "voxel_run", "guided_run")  # one of each method
 
 TINY = {
     "encoder.name": "parts:Encoder",
@@ -145,6 +147,18 @@ def write(path, content):
 
 def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def final_checkpoint(run, stage):
+    import orbax.checkpoint as ocp
+
+    with ocp.CheckpointManager(RunFolder(run).checkpoints(stage)) as manager:
+        step = manager.latest_step()
+        return step, manager.restore(step, args=ocp.args.StandardRestore())
+
+
+def succeed(*words):
+    assert main([str(word) for word in words]) == 0
 
 
 def assert_trees_equal(first, second):

@@ -98,8 +98,3 @@ def test_binvox_and_numpy_files_hold_the_grid(tmp_path):
     outer = np.argwhere(grid & ~ndimage.binary_erosion(grid))
     centres = np.float64(fields["translate"]) + (outer + 0.5) / 32 * float(*fields["scale"])
     assert pairwise(shape.points, centres).min(axis=1).max() < float(*fields["scale"]) / 32
-
-
-def test_points_are_not_written_as_a_grid(tmp_path):
-    with pytest.raises(UserError, match=r"predicts points, which \.binvox cannot hold; use \.ply"):
-        Shape(np.eye(3), "chair").save(tmp_path / "shape.binvox")

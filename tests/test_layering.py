@@ -7,6 +7,7 @@ from support import ROOT
 
 LAYERS = [
     "main",
+    "commands",
     "evaluation",
     "inference",
     "training",

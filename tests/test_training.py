@@ -5,9 +5,8 @@ import types
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
-from support import TINY, assert_trees_equal, contents, run_program, start_program, train_words
+from support import TINY, contents, final_checkpoint, run_program, start_program, train_words
 from tensorboardX.proto.event_pb2 import Event
 
 import recon_jax
@@ -32,12 +31,6 @@ def scalars(run, stage, tag):
             event, rest = Event.FromString(rest[12 : 12 + length]), rest[16 + length :]
             found.update((event.step, v.simple_value) for v in event.summary.value if v.tag == tag)
     return found
-
-
-def final_checkpoint(run, stage):
-    with ocp.CheckpointManager(RunFolder(run).checkpoints(stage)) as manager:
-        step = manager.latest_step()
-        return step, manager.restore(step, args=ocp.args.StandardRestore())
 
 
 def test_a_run_says_what_it_uses_and_learns(run):
@@ -68,21 +61,6 @@ def test_worse_weights_do_not_replace_better_ones(tmp_path):
     path = tmp_path / "weights.safetensors"
     kept = [keep_if_best(path, {"w": np.array([score])}, score, "") for score in (3.0, 2.0, 2.5)]
     assert kept == [True, True, False] and load_variables(path)["w"] == 2
-
-
-@pytest.mark.slow
-def test_a_run_killed_in_each_stage_ends_with_the_same_weights(run, data, tmp_path):
-    words = train_words(data, tmp_path)
-    for sign in ("warmup 30/", "teacher 8/"):
-        with start_program(words) as process:
-            assert any(line.startswith(sign) for line in process.stdout)
-            process.kill()
-    assert "teacher: resuming from step" in run_program(words)
-    assert_trees_equal(
-        *(load_variables(folder / "weights.safetensors") for folder in (run, tmp_path))
-    )
-    for stage in ("warmup", "teacher"):
-        assert_trees_equal(final_checkpoint(run, stage), final_checkpoint(tmp_path, stage))
 
 
 @pytest.mark.slow

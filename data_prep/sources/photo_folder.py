@@ -26,7 +26,7 @@ _MASK_ENDING = re.compile(r"[ ._-]mask$")
 _COUNTER = re.compile(r"(?:[ ._-]+\d+| ?\(\d+\))$")
 
 
-class _Photo(NamedTuple):
+class Photo(NamedTuple):
     """`mesh` is the name that a table gives."""
 
     file: Path
@@ -41,12 +41,12 @@ def with_photos(
     """Adds the photos of the plan's meshes that are in `paired`, and unlabelled ones."""
     jobs, notes = list(plan.jobs), list(plan.notes)
     if paired:
-        jobs += _paired_jobs(paired, _list_photos(paired, notes), plan.jobs, settings)
+        jobs += _paired_jobs(paired, list_photos(paired, notes), plan.jobs, settings)
     # One of these may be held out, and another crop of it would not be recognised later.
     taken = {f.resolve() for job in jobs if unlabelled and job.entry.photo for f in job.inputs}
     for number, folder in enumerate(unlabelled):
         prefix = f"unlabelled{number + 1 if number else ''}"
-        listed = _list_photos(folder, notes)
+        listed = list_photos(folder, notes)
         free = [photo for photo in listed if (folder / photo.file).resolve() not in taken]
         if left_out := len(listed) - len(free):
             notes.append(f"left out {left_out} photos in {folder} that the dataset has already")
@@ -57,7 +57,7 @@ def with_photos(
 
 
 def _paired_jobs(
-    folder: Path, photos: list[_Photo], meshes: Sequence[Job], settings: RecordSettings
+    folder: Path, photos: list[Photo], meshes: Sequence[Job], settings: RecordSettings
 ) -> list[Job]:
     ids: dict[str, set[str]] = {}
     for job in meshes:
@@ -83,7 +83,7 @@ def _paired_jobs(
     return jobs
 
 
-def _meshes_shown(photo: _Photo, ids: dict[str, set[str]]) -> set[str]:
+def _meshes_shown(photo: Photo, ids: dict[str, set[str]]) -> set[str]:
     """Those that its row names or, without one, its own name or its folder's."""
 
     def named(*paths: str) -> set[str]:
@@ -97,14 +97,14 @@ def _meshes_shown(photo: _Photo, ids: dict[str, set[str]]) -> set[str]:
     return by_file & by_folder or by_file | by_folder
 
 
-def _job(entry: Entry, folder: Path, photo: _Photo, settings: RecordSettings) -> Job:
+def _job(entry: Entry, folder: Path, photo: Photo, settings: RecordSettings) -> Job:
     file, mask = (path and folder.absolute() / path for path in (photo.file, photo.mask))
     assert file is not None
     build = functools.partial(product_from_photo, file, mask, photo.box, settings.photo_size)
     return Job(entry, str(folder / photo.file), build, [file, mask or file])
 
 
-def _list_photos(folder: Path, notes: list[str]) -> list[_Photo]:
+def list_photos(folder: Path, notes: list[str]) -> list[Photo]:
     """Every picture that is neither a mask nor a texture, with what `photos.csv` adds."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give the folder that holds the photos")
@@ -116,7 +116,7 @@ def _list_photos(folder: Path, notes: list[str]) -> list[_Photo]:
         for file, stem in stems.items()
         if (owner := _MASK_ENDING.sub("", stem)) != stem and owner in known
     }
-    photos = {file: _Photo(file, masks.get(stem)) for file, stem in stems.items()}
+    photos = {file: Photo(file, masks.get(stem)) for file, stem in stems.items()}
     rows = _table_rows(table, photos) if (table := find_table(folder, "photos.csv")) else {}
     textures = _texture_names(folder)
     if used := [f for f in files if f not in rows and comparable_name(f.name) in textures]:
@@ -128,9 +128,9 @@ def _list_photos(folder: Path, notes: list[str]) -> list[_Photo]:
     return kept
 
 
-def _table_rows(table: Path, photos: dict[Path, _Photo]) -> dict[Path, _Photo]:
+def _table_rows(table: Path, photos: dict[Path, Photo]) -> dict[Path, Photo]:
     by_name = by_any_name(photos)
-    rows: dict[Path, _Photo] = {}
+    rows: dict[Path, Photo] = {}
     for line, cells in read_table(table, _COLUMNS):
         where, mask, box = f"{table} line {line}", None, None
         file = only_match(where, "photo", cells["photo"], by_name[comparable_name(cells["photo"])])
@@ -143,7 +143,7 @@ def _table_rows(table: Path, photos: dict[Path, _Photo]) -> dict[Path, _Photo]:
                 box = tuple(float(side.replace(",", ".")) for side in sides)
             except ValueError as error:
                 raise UserError(f"{where}: give all of {', '.join(_BOX)} as numbers") from error
-        rows[file] = _Photo(file, mask or photos[file].mask, box, cells["mesh"])
+        rows[file] = Photo(file, mask or photos[file].mask, box, cells["mesh"])
     return rows
 
 

@@ -74,8 +74,8 @@ class Describer:
         self._own = None
         if settings.encoder.name != SHARED:
             self._own = FrontEnd(settings.encoder, variables)
-        self._variables = self._own.variables if self._own else {}
-        self._describe = fast_jit(self._apply)
+        self.variables = self._own.variables if self._own else {}
+        self._describe = fast_jit(self.apply)
         weights = [
             np.asarray(leaf).ravel()[:_FINGERPRINTED_WEIGHTS].tolist()
             for leaf in jax.tree.leaves((variables or front_end.variables).get("params"))
@@ -86,7 +86,7 @@ class Describer:
 
     def __call__(self, pictures: jax.Array) -> jax.Array:
         """What the run's front end gives for (...) pictures, to (..., D)."""
-        return self._describe(self._variables, pictures)
+        return self._describe(self.variables, pictures)
 
     def of_shape(self, record: Record, shape_id: str) -> np.ndarray:
         """(K, D): a feature for each view or for their mean, clean and cluttered as in training."""
@@ -99,7 +99,8 @@ class Describer:
             features.append(each if s.match == "best" else _unit(each.mean(0, keepdims=True)))
         return np.concatenate(features)
 
-    def _apply(self, variables: dict[str, Any], pictures: jax.Array) -> jax.Array:
+    def apply(self, variables: dict[str, Any], pictures: jax.Array) -> jax.Array:
+        """A call as a pure function of `variables`, for use inside another jit."""
         tokens, side = pictures, self.settings.size
         if self._own is not None:
             resized = jax.image.resize(pictures, (*pictures.shape[:-3], side, side, 3), "bilinear")

@@ -100,7 +100,7 @@ class ShapeIndex:
             for numbers, names in zip(self._numbers, (categories, skipped_groups), strict=True)
         )
         count = min(count, len(self))
-        found = _searcher()(features, category_of, group_of, queries, wanted, skipped, count)
+        found = _searcher()(features, category_of, queries, wanted, count, (group_of, skipped))
         return jax.device_get(found)
 
     @functools.cached_property
@@ -121,22 +121,23 @@ class ShapeIndex:
 @functools.cache
 def _searcher() -> Any:
     """Made on first use, since `fast_jit` starts JAX's backend."""
-    return fast_jit(_search, static_argnums=6)
+    return fast_jit(search, static_argnums=4)
 
 
-def _search(
+def search(
     features: jax.Array,
     category_of: jax.Array,
-    group_of: jax.Array,
     queries: jax.Array,
     wanted: jax.Array,
-    skipped: jax.Array,
     count: int,
+    groups: tuple[jax.Array, jax.Array] | None = None,
 ) -> tuple[jax.Array, jax.Array]:
+    """`ShapeIndex.search` on arrays. `groups` are the shapes', and those that the queries skip."""
     flat = queries.reshape(-1, queries.shape[-1])
     cosines = jnp.matmul(features.reshape(-1, flat.shape[-1]), flat.T, precision="highest")
     by_view = cosines.reshape(*features.shape[:2], *queries.shape[:2]).max(axis=1)
-    in_category = (wanted[:, None] == NO_MATCH) | (wanted[:, None] == category_of)
-    allowed = in_category & (skipped[:, None] != group_of)
+    allowed = (wanted[:, None] == NO_MATCH) | (wanted[:, None] == category_of)
+    if groups is not None:
+        allowed &= groups[1][:, None] != groups[0]
     similarities, numbers = lax.top_k(jnp.where(allowed, by_view.mean(axis=-1).T, -jnp.inf), count)
     return jnp.where(similarities > -jnp.inf, numbers, NO_MATCH), similarities

@@ -1,6 +1,7 @@
-"""Scores a run on a split, object by object."""
+"""Scores a run on a split, or the shapes that another program predicted for it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -9,21 +10,22 @@ import numpy as np
 from tqdm import tqdm
 
 from data_prep.errors import UserError
-from data_prep.files import stable_integer, write_json
+from data_prep.files import stable_integer
+from data_prep.framing import frame, load_picture
 from recon_jax.data.chunks import padded_chunks
 from recon_jax.data.clutter import BackgroundFolder, Backgrounds
 from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.procedural import open_dataset
-from recon_jax.evaluation.judge import judge, with_retrieved
-from recon_jax.evaluation.preview import Column, preview_rows, write_preview
-from recon_jax.evaluation.summary import summarise
-from recon_jax.inference.model import Model
-from recon_jax.inference.shape import Shape
-from recon_jax.methods.base import Method
-from recon_jax.metrics import PROTOCOL, SPARSE_PROTOCOL, VOXEL_PROTOCOL, Cells
-from recon_jax.training.run_folder import RunFolder, load_metadata
+from recon_jax.evaluation.foreign import ShapeFolder
+from recon_jax.evaluation.results import Attempt, Trial
+from recon_jax.inference.model import PICTURES_AT_ONCE, Model
+from recon_jax.metrics import Cells
+from recon_jax.training.hub import hub_url
+from recon_jax.training.run_folder import ExportFolder, RunFolder, load_metadata, open_folder
 
-_PICTURES_AT_ONCE = 16
+Only = Literal["photos", "renderings"] | None
+
+_NO_PICTURE = np.zeros((1, 1, 4), np.uint8)
 
 
 def evaluate(
@@ -36,12 +38,13 @@ def evaluate(
     cluttered: bool = False,
     backgrounds: Path | None = None,
     point_cells: Cells = "marked",
-    only: Literal["photos", "renderings"] | None = None,
+    only: Only = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
-    """Writes `RUN/eval/SPLIT.json` and `SPLIT.png`, and returns the former's content.
+    """Writes `RUN/eval/SPLIT.json`, `.png` and `.html`, and returns the first's content.
 
     Args:
-        run: A run folder.
+        run: A run's folder or an export.
         data: A prepared dataset; by default the one that the run trained on.
         split: Its objects that have a shape are scored.
         views: For each count, the model gets that many of an object's first views.
@@ -50,59 +53,81 @@ def evaluate(
         backgrounds: A folder to take them from, in place of the run's. It implies `cluttered`.
         point_cells: How points become cells, for their IoU.
         only: The kind of picture to score, in a split that has both.
+        trust_code: Import any code of the user's that the run names.
     """
-    folder = RunFolder(run)
-    model = Model(folder, with_added=False)  # the user may have added the very shapes scored here
+    if url := hub_url(run):
+        raise UserError(f"{url} cannot hold scores; fetch it with `hf download --local-dir`")
+    folder = open_folder(run)
+    # The user may have added the very shapes that are scored here.
+    model = Model(folder, trust_code=trust_code, with_added=False)
+    method, settings = model.method, model.settings
     dataset = Dataset(data) if data else _training_dataset(model)
-    if true_category and not model.method.takes_category:
+    if true_category and not method.takes_category:
         raise UserError(
-            f"this {model.settings.method} model takes no category; leave out --true-category"
+            f"this {settings.method} model takes no category; leave out --true-category"
         )
-    rows = _checked_rows(model.method, dataset, split, views, only)
+    trial = Trial(dataset, split, method.truth, views, settings.data.category, only, point_cells)
+    _check_views(trial, method.most_views)
     behind = _backgrounds(model, split, backgrounds) if cluttered or backgrounds else None
-    shown, scores = preview_rows(rows), []
-    columns: dict[Row, Column] = {}
-    for row, pixels, shapes in _predictions(model, dataset, rows, views, true_category, behind):
-        # A baseline is told the true category, which can only help it.
-        category = row.category if row.category in model.categories else shapes[0].category
-        baselines = model.method.baselines(model.variables, model.method.category_number(category))
-        judged = judge(dataset.record(row), shapes, baselines, point_cells)
-        scores.append([{"id": row.id, "category": row.category} | each for each in judged])
-        if row in shown:
-            truth = dataset.truth(model.method.truth, row, PROTOCOL.points)
-            drawn = with_retrieved(baselines, shapes[0]) | _drawn(views, shapes)
-            columns[row] = Column(pixels, drawn | {"truth": truth})
-    results = [
-        {"views": count, **summarise(objects), "objects": list(objects)}
-        for count, objects in zip(views, zip(*scores, strict=True), strict=True)
-    ]
-    report = {
-        "method": model.settings.method,
-        "weights": load_metadata(folder.weights)["origin"],
-        "data": {"folder": dataset.location, "fingerprint": dataset.fingerprint},
-        "protocol": {
-            "split": split,
-            "unscored": dataset.unscorable(model.method.truth, split, model.settings.data.category),
-            "photos": sum(row.photo for row in rows),
-            "true_category": true_category,
-            "backgrounds": behind and behind.source,
-            **dataclasses.asdict(PROTOCOL),
-            **(
-                dataclasses.asdict(VOXEL_PROTOCOL)
-                if model.method.truth == "voxels"
-                else dataclasses.asdict(SPARSE_PROTOCOL) | {"point_cells": point_cells}
-            ),
-            **model.method.protocol(),
-        },
-        "results": results,
-    }
-    path = folder.evaluation(split, behind is not None)
-    write_json(path, report)
-    write_preview(path.with_suffix(".png"), [columns[row] for row in shown])
-    return report
+    protocol = {"true_category": true_category, "backgrounds": behind and behind.source}
+    if behind and behind.source != "generated":
+        protocol["backgrounds_fingerprint"] = behind.fingerprint
+    if settings.warm_start:
+        protocol["warm_start"] = settings.warm_start
+    return trial.score(
+        functools.partial(_attempts, model, trial, true_category, behind),
+        folder.evaluation(split, behind is not None),
+        {"method": settings.method, "weights": load_metadata(folder.weights)["origin"]},
+        protocol | method.protocol(),
+    )
+
+
+def evaluate_shapes(
+    shapes: ShapeFolder,
+    data: Path,
+    split: str = "test",
+    views: int = 1,
+    *,
+    point_cells: Cells = "marked",
+    only: Only = None,
+) -> dict[str, Any]:
+    """`evaluate` for another program's shapes, which it made from that many views of each object.
+
+    Grids are scored as WGA-SWIN's are, and clouds and meshes as SSMP's. It writes `FOLDER/eval`.
+    """
+    dataset = Dataset(data)
+    files = shapes.files([row.id for row in dataset.rows(split)])
+    sample = shapes.read(next(iter(files.values()))) if files else None
+    is_grid = sample is not None and sample.voxels is not None
+    trial = Trial(dataset, split, "voxels" if is_grid else "points", [views], "", only, point_cells)
+    if missing := [row.id for row in trial.rows() if row.id not in files]:
+        raise UserError(  # leaving out its failures would flatter a program
+            f"{shapes.folder} has no shape for {len(missing):,} of the {split} split's objects, "
+            f"such as '{missing[0]}'; name a file after each id"
+        )
+    shapes.check_frame(list(files.values()))
+
+    def attempts(rows: list[Row]) -> Iterator[Attempt]:
+        for row in tqdm(rows, "evaluate", leave=False, unit="shape", disable=None):
+            shape, pictures = shapes.read(files[row.id]), dataset.record(row).views
+            if (shape.voxels is not None) != is_grid:
+                raise UserError(f"{shapes.folder} holds both grids and other shapes; keep one kind")
+            pixels = frame(load_picture(pictures[0]), 160, "object") if pictures else _NO_PICTURE
+            yield Attempt(row, pixels, [shape], {})
+
+    assert sample is not None
+    own = {"threshold": shapes.threshold} if is_grid else {"predicted_points": len(sample.points)}
+    return trial.score(
+        attempts,
+        RunFolder(shapes.folder).evaluation(split),
+        {"method": shapes.folder.resolve().name, "weights": None},
+        {"frame": shapes.frame, **dataclasses.asdict(shapes.axes), **own},
+    )
 
 
 def _training_dataset(model: Model) -> Dataset:
+    if isinstance(model.folder, ExportFolder):
+        raise UserError(f"{model.folder.path} is an export, which has no dataset; add --data")
     description = model.description
     if description.data_folder is None:
         return open_dataset(None, model.settings.data)
@@ -124,55 +149,36 @@ def _backgrounds(model: Model, split: str, folder: Path | None) -> Backgrounds:
     return photos.backgrounds(split, description.backgrounds)
 
 
-def _checked_rows(
-    method: Method, dataset: Dataset, split: str, views: Sequence[int], only: str | None
-) -> list[Row]:
-    category = method.settings.data.category
-    rows = dataset.rows_with(method.truth, split, category)
-    rows = [row for row in rows if only in (None, "photos" if row.photo else "renderings")]
-    if not rows:
-        shapes = (
-            f"{only} of " * bool(only) + "shapes" + f" of category '{category}'" * bool(category)
-        )
-        raise UserError(
-            f"{dataset.location} has no {shapes} in its {split} split; "
-            "choose another --split or --data"
-        )
-    most = min(method.most_views, *(row.views for row in rows))
+def _check_views(trial: Trial, most: int) -> None:
+    rows, views = trial.rows(), trial.views
+    most = min(most, *(row.views for row in rows))
     if not views or not 1 <= min(views) <= max(views) <= most:
         raise UserError(
             f"--views is {','.join(map(str, views))}; this model and data allow from 1 to {most}"
             + "; add --only renderings" * (len({row.photo for row in rows}) > 1)
         )
-    return rows
 
 
-def _predictions(
+def _attempts(
     model: Model,
-    dataset: Dataset,
-    rows: list[Row],
-    views: Sequence[int],
+    trial: Trial,
     true_category: bool,
     backgrounds: Backgrounds | None,
-) -> Iterator[tuple[Row, np.ndarray, list[Shape]]]:
-    """Each object with its first framed view, and its shape from each count of views."""
-    chunks = list(padded_chunks(rows, max(1, _PICTURES_AT_ONCE // max(views))))
+    rows: list[Row],
+) -> Iterator[Attempt]:
+    method, most = model.method, max(trial.views)
+    chunks = list(padded_chunks(rows, max(1, PICTURES_AT_ONCE // most)))
     for chunk, count in tqdm(chunks, "evaluate", leave=False, unit="batch", disable=None):
-        pixels = np.stack([model.frame_views(dataset.record(r).views[: max(views)]) for r in chunk])
+        pixels = np.stack([model.frame_views(trial.dataset.record(r).views[:most]) for r in chunk])
         if backgrounds:
             for row, framed in zip(chunk, pixels, strict=True):
                 rng = np.random.default_rng(stable_integer(row.id))  # the same for every model
                 framed[:] = [backgrounds.behind(view, rng) for view in framed]
         told = [row.category if true_category else None for row in chunk]
-        by_count = list(model.reconstruct_batch(pixels, told, views))
+        by_count = list(model.reconstruct_batch(pixels, told, trial.views))
         for index, row in enumerate(chunk[:count]):
-            yield row, pixels[index, 0], [shapes[index] for shapes in by_count]
-
-
-def _drawn(views: Sequence[int], shapes: list[Shape]) -> dict[str, np.ndarray]:
-    """The predictions from the fewest and the most views, by their rows' names in the preview."""
-    return {
-        f"from {count} view{'s' * (count > 1)}": s.points if s.voxels is None else s.voxels
-        for count, s in zip(views, shapes, strict=True)
-        if count in (min(views), max(views))
-    }
+            shapes = [each[index] for each in by_count]
+            # A baseline is told the true category, which can only help it.
+            category = row.category if row.category in model.categories else shapes[0].category
+            baselines = method.baselines(model.variables, method.category_number(category))
+            yield Attempt(row, pixels[index, 0], shapes, baselines)

@@ -3,64 +3,100 @@
 import collections
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 Scores = Mapping[str, Any]
 
-_SCORES = (
-    "iou",
-    "surface_f_score",
-    "chamfer",
-    "f_score",
-    "squared_chamfer",
-    "point_iou",
-    "point_iou_ceiling",
-)
+
+class Score(NamedTuple):
+    """`better` is 1 if higher is better, and −1 if lower is."""
+
+    title: str
+    digits: int
+    better: int
+
+
+SCORES = {
+    "iou": Score("IoU", 3, 1),
+    "surface_f_score": Score("F-Score@1%", 3, 1),
+    "chamfer": Score("Chamfer", 2, -1),
+    "f_score": Score("F-score", 3, 1),
+    "squared_chamfer": Score("Squared Chamfer", 2, -1),
+    "point_iou": Score("Point IoU", 3, 1),
+    "point_iou_ceiling": Score("Its ceiling", 3, 1),
+}
+
+
+def main_score(scores: Scores) -> str:
+    return "iou" if "iou" in scores else "chamfer"
 
 
 def summarise(objects: Sequence[Scores]) -> dict[str, Any]:
     """Means by category, over objects and over categories, and the paired gain on each baseline.
 
-    Baselines and gains are in IoU if the objects have one, and else in Chamfer.
+    Baselines and gains are in the `main_score`.
     """
     groups = collections.defaultdict(list)
     for scores in objects:
         groups[scores["category"]].append(scores)
-    categories = {name: _mean(groups[name]) for name in sorted(groups)}
-    main, better = ("iou", 1) if "iou" in objects[0] else ("chamfer", -1)
+    main, overall = main_score(objects[0]), _mean(objects)
+    better = SCORES[main].better
+    each_category = [1 / len(groups[scores["category"]]) for scores in objects]
     return {
-        "mean_over_objects": _mean(objects),
-        "mean_over_categories": _mean(list(categories.values())),
+        "mean_over_objects": overall,
+        "mean_over_categories": _mean(objects, each_category) | {"count": len(groups)},
         **{
-            f"{name}_interval": interval([scores[name] for scores in objects])
+            f"{name}_interval": overall["intervals"][name]
             for name in (main, "squared_chamfer", "point_iou")
             if name in objects[0]
         },
         "gains": {
-            name: interval([better * (each[main] - each["baselines"][name]) for each in objects])
+            name: interval(
+                [better * (each[main] - each["baselines"][name]) for each in objects],
+                shapes_of(objects),
+            )
             for name in objects[0]["baselines"]
         },
-        "categories": categories,
+        "categories": {name: _mean(groups[name]) for name in sorted(groups)},
     }
 
 
-def interval(values: Sequence[float]) -> dict[str, float | None]:
-    """The mean, and half the width of its 95% t interval."""
-    if len(values) < 2:
-        return {"mean": fmean(values), "margin": None}
-    error = np.std(values, ddof=1) / np.sqrt(len(values))
-    return {"mean": fmean(values), "margin": float(stdtrit(len(values) - 1, 0.975) * error)}
+def shapes_of(objects: Sequence[Scores]) -> list[Any]:
+    """Equal for the photos of one shape, which are not independent."""
+    return [each.get("shape", each.get("id", number)) for number, each in enumerate(objects)]
 
 
-def _mean(rows: Sequence[Scores]) -> dict[str, Any]:
-    shared = [name for name in _SCORES if all(name in row for row in rows)]
+def interval(
+    values: Sequence[float],
+    clusters: Sequence[Any] | None = None,
+    weights: Sequence[float] | None = None,
+) -> dict[str, Any]:
+    """The mean, and half the width of its 95% t interval, with each cluster as one draw."""
+    shares = np.divide(weights, sum(weights)) if weights else np.full(len(values), 1 / len(values))
+    mean, errors = fmean(values, weights), collections.defaultdict[Any, float](float)
+    for cluster, share, value in zip(clusters or range(len(values)), shares, values, strict=True):
+        errors[cluster] += share * (value - mean)
+    if (count := len(errors)) < 2:
+        return {"mean": mean, "margin": None}
+    error = np.linalg.norm(list(errors.values())) * np.sqrt(count / (count - 1))
+    return {"mean": mean, "margin": float(stdtrit(count - 1, 0.975) * error)}
+
+
+def _mean(rows: Sequence[Scores], weights: Sequence[float] | None = None) -> dict[str, Any]:
+    intervals = {
+        name: interval([row[name] for row in rows], shapes_of(rows), weights)
+        for name in SCORES
+        if all(name in row for row in rows)
+    }
     return {
         "count": len(rows),
-        **{name: fmean(row[name] for row in rows) for name in shared},
+        **{name: each["mean"] for name, each in intervals.items()},
+        "intervals": intervals,
         "baselines": {
-            name: fmean(row["baselines"][name] for row in rows) for name in rows[0]["baselines"]
+            name: fmean([row["baselines"][name] for row in rows], weights)
+            for name in rows[0]["baselines"]
         },
     }

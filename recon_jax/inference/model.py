@@ -1,10 +1,12 @@
 """A trained model: pictures in, shapes out."""
 
+import collections
+import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from numbers import Real
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,31 @@ import numpy as np
 
 from data_prep.axes import Y_UP
 from data_prep.errors import UserError
-from data_prep.framing import Box, frame, has_outline, load_picture
-from data_prep.images import PictureLike, picture_name
+from data_prep.framing import Box
+from data_prep.images import PictureLike
 from data_prep.schema import category_name
+from recon_jax.data.chunks import padded_chunks
 from recon_jax.data.front_end import FrontEnd
+from recon_jax.data.shape_index import ShapeIndex
+from recon_jax.inference.framer import Framed, Framer, Views
 from recon_jax.inference.predictor import Found, Predictor, RetrievingPredictor
 from recon_jax.inference.shape import Shape
 from recon_jax.methods import build_method, checked_settings
-from recon_jax.training.run_folder import RunFolder, load_added, load_index, load_variables
+from recon_jax.settings import check_trusted, code_named
+from recon_jax.training.run_folder import (
+    ExportFolder,
+    RunFolder,
+    load_added,
+    load_index,
+    load_variables,
+    open_folder,
+)
+
+PICTURES_AT_ONCE = 16
+_OBJECTS_IN_MEMORY = 128
+_READERS = 4  # threads, each of which may hold a whole photo
+
+Pictures = PictureLike | Sequence[PictureLike]
 
 
 class Model:
@@ -27,27 +46,36 @@ class Model:
 
     Attributes:
         categories: The names of the training categories, then those of any added shapes.
+        names_code: Whether it needs a part or a method of the user's own.
+        index: The shapes that it retrieves from, if it does.
     """
 
-    def __init__(self, folder: RunFolder, with_added: bool = True) -> None:
+    def __init__(self, folder: RunFolder, *, trust_code: bool, with_added: bool = True) -> None:
         """Without `with_added`, it retrieves from its training shapes alone."""
-        self._folder, self.description = folder, folder.description()
+        self.folder, self.description = folder, folder.description()
         if not folder.weights.exists():
             raise UserError(f"{folder.path} has no weights yet; resume its training first")
+        self.names_code = any(code_named(self.description.config))
+        if not trust_code:
+            check_trusted(self.description.config, folder.path)
         self.settings = checked_settings(self.description.config)
         self.categories = tuple(self.description.categories)
         self.method = build_method(self.settings, self.categories)
         self.variables = load_variables(folder.weights)
         is_needed = self.settings.encoder.frozen or self.method.retrieval
         encoder = load_variables(folder.encoder) if is_needed else {}
-        parts = self.method, self.variables, FrontEnd(self.settings.encoder, encoder)
-        describer = self.method.describer(encoder, parts[2])
+        self.front_end = FrontEnd(self.settings.encoder, encoder)
+        self.describer = describer = self.method.describer(encoder, self.front_end)
+        parts = self.method, self.variables, self.front_end
         self._predictor = RetrievingPredictor(*parts, describer) if describer else Predictor(*parts)
+        knows_clutter = bool(self.settings.data.clutter or self.description.saw_backgrounds)
+        self._framer = Framer(self.settings, self.front_end, knows_clutter)
+        self.index: ShapeIndex | None = None
         self._open_index(with_added)
 
     def reconstruct(
         self,
-        images: PictureLike | Sequence[PictureLike],
+        images: Pictures,
         category: str | None = None,
         *,
         masks: PictureLike | Sequence[PictureLike | None] | None = None,
@@ -63,28 +91,41 @@ class Model:
             masks: For each view, a picture of its size that is white on the object, or None.
             boxes: For each view, the object's left, top, right and bottom in pixels, or None.
         """
-        is_several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
-        views: Any = images if is_several else [images]
-        most = self.method.most_views
-        if not 1 <= len(views) <= most:
-            raise UserError(f"got {len(views)} pictures; give from 1 to {most} of one object")
-        name = None if category is None else category_name(category)
-        if name is not None and not self.method.takes_category:
-            raise UserError(f"this {self.settings.method} model takes no category; leave it out")
-        if name not in (None, *self.categories):
-            raise UserError(f"category '{category}' is unknown; use {', '.join(self.categories)}")
-        has_several_masks = isinstance(masks, list | tuple) or (
-            is_several and getattr(masks, "ndim", 0) > 2
-        )
-        is_one_box = boxes is not None and all(isinstance(side, Real) for side in boxes)
-        pixels = self.frame_views(
-            views,
-            _one_for_each(views, "masks", masks if masks is None or has_several_masks else [masks]),
-            _one_for_each(views, "boxes", [boxes] if is_one_box else boxes),
-            warn=not (self.settings.data.clutter or self.description.saw_backgrounds),
-        )
-        ((shape,),) = self.reconstruct_batch(pixels[None], [name], [len(views)])
+        (shape,) = self.reconstruct_many([Views.of(images, masks, boxes)], category)
         return shape
+
+    def reconstruct_many(
+        self, objects: Iterable[Pictures | Views], category: str | None = None
+    ) -> Iterator[Shape]:
+        """The shapes of many objects, in order and in batches. Each is one view or a list."""
+        for result in self.attempts(objects, category):
+            if isinstance(result, UserError):
+                raise result
+            yield result
+
+    def attempts(
+        self, objects: Iterable[Pictures | Views], category: str | None = None
+    ) -> Iterator[Shape | UserError]:
+        """`reconstruct_many`, with an object's error in place of its shape."""
+        if isinstance(objects, str | os.PathLike):
+            raise UserError(f"got the one path {objects}; give a list of objects")
+        name, remaining = self._checked_category(category), iter(objects)
+        while window := list(itertools.islice(remaining, _OBJECTS_IN_MEMORY)):
+            results: list[Any] = self._frame_objects(window)
+            by_count = collections.defaultdict(list)
+            for number, framed in enumerate(results):
+                if isinstance(framed, Framed):
+                    by_count[len(framed.pixels)].append((number, framed.pixels))
+                    for warning in framed.warnings:
+                        warnings.warn(warning, stacklevel=4)
+            for count, group in by_count.items():
+                size = max(1, PICTURES_AT_ONCE // count) if len(group) > 1 else 1
+                for chunk, real in padded_chunks(group, size):
+                    pixels = np.stack([own for _, own in chunk])
+                    (shapes,) = self.reconstruct_batch(pixels, [name] * size, [count])
+                    for (number, _), shape in zip(chunk[:real], shapes, strict=False):
+                        results[number] = shape
+            yield from results
 
     def add_shapes(
         self,
@@ -105,35 +146,18 @@ class Model:
         """
         from recon_jax.inference.adding import add_meshes  # trimesh would slow `predict`
 
-        if not isinstance(self._predictor, RetrievingPredictor):
-            raise UserError(
-                f"{self._folder.path} retrieves no shapes, so it has no index to add to"
-            )
-        places = [Path(path).expanduser() for path in paths]
-        describer, axes = self._predictor.describer, Y_UP.changed(up, front)
-        ids = add_meshes(self._folder, describer, places, category, overwrite, axes)
+        if not self.describer:
+            raise UserError(f"{self.folder.path} retrieves no shapes, so it has no index to add to")
+        if isinstance(self.folder, ExportFolder):
+            raise UserError(f"{self.folder.path} is an export; add to its run, and export again")
+        places, axes = [Path(path).expanduser() for path in paths], Y_UP.changed(up, front)
+        ids = add_meshes(self.folder, self.describer, places, category, overwrite, axes)
         self._open_index(with_added=True)
         return ids
 
-    def frame_views(
-        self,
-        views: Sequence[PictureLike],
-        masks: Sequence[PictureLike | None] = (),
-        boxes: Sequence[Box | None] = (),
-        warn: bool = False,
-    ) -> np.ndarray:
-        """(V, S, S, 4) uint8 as the model sees them."""
-        settings, framed = self.settings.pictures, []
-        for view, mask, box in itertools.zip_longest(views, masks, boxes):
-            picture = load_picture(view, mask, box)
-            if warn and not has_outline(picture):
-                warnings.warn(
-                    f"{picture_name(view)} has neither a plain nor a transparent background, so "
-                    "the shape may be poor; cut the object out, or give its mask",
-                    stacklevel=3,
-                )
-            framed.append(frame(picture, settings.size, settings.framing))
-        return np.stack(framed)
+    def frame_views(self, views: Sequence[PictureLike]) -> np.ndarray:
+        """(V, S, S, 4) uint8 from a dataset's views, as training frames them."""
+        return np.stack([self.settings.pictures.pixels(view) for view in views])
 
     def reconstruct_batch(
         self, pixels: np.ndarray, categories: Sequence[str | None], counts: Sequence[int]
@@ -142,15 +166,43 @@ class Model:
 
         The model chooses the category for a name that it does not know.
         """
-        for found in self._predictor(pixels, categories, counts):
-            yield [self._shape(found, index) for index in range(len(pixels))]
+        for count, found in zip(counts, self._predictor(pixels, categories, counts), strict=True):
+            yield [
+                dataclasses.replace(self._shape(found, index), seen=own[:count].copy())
+                for index, own in enumerate(pixels)
+            ]
+
+    def _checked_category(self, category: str | None) -> str | None:
+        name = None if category is None else category_name(category)
+        if name is not None and not self.method.takes_category:
+            raise UserError(f"this {self.settings.method} model takes no category; leave it out")
+        if name not in (None, *self.categories):
+            raise UserError(f"category '{category}' is unknown; use {', '.join(self.categories)}")
+        return name
+
+    def _frame_objects(self, objects: Sequence[Pictures | Views]) -> list[Framed | UserError]:
+        def framed(own: Pictures | Views) -> Framed | UserError:
+            views, most = own if isinstance(own, Views) else Views.of(own), self.method.most_views
+            if not 1 <= (count := len(views.pictures)) <= most:
+                return UserError(f"got {count} pictures; give from 1 to {most} of one object")
+            try:
+                return self._framer(views)
+            except UserError as error:
+                return error
+
+        if len(objects) == 1:
+            return [framed(objects[0])]
+        # Decoding changes the filters of warnings, which threads would leave changed.
+        with warnings.catch_warnings(), ThreadPoolExecutor(_READERS) as threads:
+            return list(threads.map(framed, objects))
 
     def _open_index(self, with_added: bool) -> None:
         if not isinstance(self._predictor, RetrievingPredictor):
             return
-        index = load_index(self._folder.index, self._predictor.describer.fingerprint)
-        if with_added and self._folder.added.exists():
-            index = index.joined(load_added(self._folder.added, index))
+        index = load_index(self.folder.index, self._predictor.describer.fingerprint)
+        if with_added and self.folder.added.exists():
+            index = index.joined(load_added(self.folder.added, index))
+        self.index = index
         self._predictor.use(index)
         new = {name.category for name in index.names} - set(self.method.categories)
         self.categories = (*self.method.categories, *sorted(new))
@@ -165,12 +217,10 @@ class Model:
         return Shape(np.array(points[index]), category, retrieved=retrieved)
 
 
-def _one_for_each(views: Sequence[PictureLike], name: str, given: Any) -> list[Any]:
-    if given is not None and len(given) != len(views):
-        raise UserError(f"got {len(views)} pictures and {len(given)} {name}; give one for each")
-    return [] if given is None else list(given)
+def load(run: str | os.PathLike[str], *, trust_code: bool = False) -> Model:
+    """Opens a run's folder, an export, or an export on Hugging Face as `hf://OWNER/NAME`.
 
-
-def load(run: str | os.PathLike[str]) -> Model:
-    """Opens a run folder. It needs neither the dataset nor a network."""
-    return Model(RunFolder(Path(run).expanduser()))
+    A folder needs neither its dataset nor a network. Nothing in it is executed, and code of the
+    user's own that it names is imported only with `trust_code`.
+    """
+    return Model(open_folder(Path(run).expanduser()), trust_code=trust_code)

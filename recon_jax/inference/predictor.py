@@ -15,7 +15,7 @@ from recon_jax.data.shape_index import NO_MATCH, ShapeIndex
 from recon_jax.inference.shape import Match
 from recon_jax.methods.base import Method, Prediction, Variables
 
-_MATCHES_REPORTED = 3
+MATCHES_REPORTED = 3
 _SHAPES_REMEMBERED = 4096
 
 
@@ -96,7 +96,7 @@ class RetrievingPredictor(Predictor):
             chosen = _first(orders, count)
             queries = np.take_along_axis(features, chosen[..., None], axis=1)
             numbers, similarities = self.index.search(
-                queries, _MATCHES_REPORTED, categories=categories
+                queries, MATCHES_REPORTED, categories=categories
             )
             prediction = self._guided(self._merge(encoded, chosen), numbers[:, 0], categories)
             yield Found(prediction, list(map(self._matches, numbers, similarities)))

@@ -1,18 +1,26 @@
 """A reconstructed shape, and the files that it can be saved as."""
 
 import dataclasses
+import math
 import os
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 import numpy as np
+from PIL import Image
 
+from data_prep.binvox import encode_grid
 from data_prep.errors import UserError
 from data_prep.files import staged
-from data_prep.surfaces import Surface, grid_surface
+from data_prep.schema import VOXEL_RESOLUTION
+from data_prep.surfaces import Surface, framed_surface, grid_placement
+from recon_jax.data.augment import PLAIN_BACKGROUND
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 SUFFIXES = (".ply", ".glb", ".obj", ".npy", ".stl", ".binvox")
-_NEED_VOXELS = (".stl", ".binvox")
+SIDES = ("longest", "width", "height", "depth")
 _SURFACE_POINTS = 2048
 
 
@@ -28,7 +36,7 @@ class Match:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Shape:
-    """Y is up, the front faces +Z, and the object's bounding box is centred with diagonal 1.
+    """Y is up, the front faces +Z, and the object's bounding box is centred with diagonal `scale`.
 
     Attributes:
         points: (N, 3) float32. For a grid they sample its surface, and an empty grid has none.
@@ -36,12 +44,15 @@ class Shape:
             a method that uses no category.
         voxels: (32, 32, 32) bool indexed [x, y, z], or None for a method that predicts points.
         retrieved: For a method that retrieves, the most similar shapes. The first guided it.
+        seen: The (V, S, S, 4) uint8 RGBA views that the model was given, once framed.
     """
 
-    points: np.ndarray
+    points: np.ndarray = dataclasses.field(repr=False)
     category: str | None
-    voxels: np.ndarray | None = None
+    voxels: np.ndarray | None = dataclasses.field(default=None, repr=False)
     retrieved: tuple[Match, ...] = ()
+    seen: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    scale: float = 1
 
     @classmethod
     def from_voxels(cls, voxels: np.ndarray, category: str | None = None) -> Self:
@@ -54,65 +65,102 @@ class Shape:
         """The model filled no cell."""
         return not len(self.points)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def mesh(self) -> Surface:
+        """(N, 3) `vertices` and (F, 3) `faces`, closed and facing outwards."""
+        self._check_not_empty()
+        if self.voxels is None:
+            from recon_jax.inference.meshing import cloud_surface  # SciPy would slow `predict`
+
+            return cloud_surface(self.points)
+        vertices, faces = framed_surface(self.voxels)
+        return Surface(self.scale * vertices, faces)
+
+    def scaled(self, size: float, side: str = "longest") -> Self:
+        """The same shape, whose "longest" side, "width", "height" or "depth" is `size` long."""
+        check_size(size, side)
+        self._check_not_empty()
+        extents = np.ptp(self.points if self.voxels is None else self.mesh().vertices, axis=0)
+        factor = size / float([extents.max(), *extents][SIDES.index(side)])
+        return dataclasses.replace(self, points=self.points * factor, scale=self.scale * factor)
+
+    def save(self, path: str | os.PathLike[str], mesh: bool = False) -> None:
         """Writes the format that the suffix names.
 
-        Points go to .ply, .glb, .obj or .npy. A grid goes to .binvox or .npy as it is, and to
-        .ply, .glb, .obj or .stl as a closed mesh.
+        .stl holds a mesh, .binvox a grid, and .npy the points or the grid that was predicted. .ply,
+        .glb and .obj hold a grid's mesh, and a cloud's points or, with `mesh`, its mesh.
         """
-        path = Path(path)
-        suffix = checked_suffix(path)
+        path = Path(path).expanduser()
+        suffix = checked_suffix(path, mesh)
+        self._check_not_empty(f", so {path} was not written")
+        with staged(path) as draft, draft.open("wb") as file:
+            self._write(file, suffix, mesh)
+
+    def seen_picture(self) -> Image.Image:
+        """The framed views in a row, on the grey that the model saw them on."""
+        assert self.seen is not None
+        views = Image.fromarray(np.hstack(list(self.seen)))
+        grey = Image.new("RGBA", views.size, (round(255 * PLAIN_BACKGROUND),) * 3)
+        return Image.alpha_composite(grey, views).convert("RGB")
+
+    def figure(self, mesh: bool = False) -> "Figure":
+        """A Plotly figure of its points or, for a grid or with `mesh`, its mesh."""
+        from recon_jax.inference.viewer import figure
+
+        is_mesh = mesh or self.voxels is not None
+        return figure([self.mesh() if is_mesh else self.points], self.scale / 2)
+
+    def show(self, mesh: bool = False) -> None:
+        """Draws `figure` in the notebook if there is one, and else in the browser."""
+        from recon_jax.inference.viewer import show
+
+        show(self.figure(mesh))
+
+    def _check_not_empty(self, consequence: str = "") -> None:
         if self.is_empty:
             raise UserError(
-                f"the predicted shape is empty, so {path} was not written; "
+                f"the predicted shape is empty{consequence}; "
                 "give other pictures, or train for longer"
             )
-        if self.voxels is None and suffix in _NEED_VOXELS:
-            others = ", ".join(other for other in SUFFIXES if other not in _NEED_VOXELS)
-            raise UserError(f"this model predicts points, which {suffix} cannot hold; use {others}")
-        with staged(path) as draft, draft.open("wb") as file:
-            self._write(file, suffix)
 
-    def _write(self, file: BinaryIO, suffix: str) -> None:
+    def _write(self, file: BinaryIO, suffix: str, mesh: bool) -> None:
         if suffix == ".npy":
             np.save(file, self.points if self.voxels is None else self.voxels)
-            return
-        import trimesh
-
-        if self.voxels is None:
-            trimesh.PointCloud(self.points).export(file, suffix[1:])
         elif suffix == ".binvox":
-            file.write(_binvox(self.voxels))
+            file.write(encode_grid(*self._placed_grid()))
         else:
-            trimesh.Trimesh(*framed_surface(self.voxels), process=False).export(file, suffix[1:])
+            import trimesh
+
+            if mesh or suffix == ".stl" or self.voxels is not None:
+                trimesh.Trimesh(*self.mesh(), process=False).export(file, suffix[1:])
+            else:
+                trimesh.PointCloud(self.points).export(file, suffix[1:])
+
+    def _placed_grid(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """A grid, its lowest corner and a cell's side."""
+        if self.voxels is not None:
+            corner, cell = grid_placement(self.voxels)
+            return self.voxels, self.scale * corner, self.scale * cell
+        from data_prep.voxels import voxelise
+
+        vertices, faces = self.mesh()
+        low, high = vertices.min(axis=0), vertices.max(axis=0)
+        centre, side = (low + high) / 2, float((high - low).max())
+        return voxelise(vertices[faces] - centre), centre - side / 2, side / VOXEL_RESOLUTION
 
 
-def checked_suffix(path: Path) -> str:
+def checked_suffix(path: Path, mesh: bool = False) -> str:
+    suffix = path.suffix.lower()
     if path.is_dir():
         raise UserError(f"{path} is a folder; give a file name such as {path / 'shape.ply'}")
-    if path.suffix.lower() not in SUFFIXES:
+    if suffix not in SUFFIXES:
         raise UserError(f"{path} has no known suffix; use {', '.join(SUFFIXES)}")
-    return path.suffix.lower()
+    if mesh and suffix in (".npy", ".binvox"):
+        raise UserError(f"{suffix} cannot hold a mesh; use .ply, .glb, .obj or .stl")
+    return suffix
 
 
-def _binvox(voxels: np.ndarray) -> bytes:
-    """trimesh's own header has a comment line, which the usual `binvox_rw.py` cannot read."""
-    from trimesh.voxel.runlength import dense_to_rle
-
-    ((x, y, z), cell), side = _placement(voxels), len(voxels)
-    header = f"#binvox 1\ndim {side} {side} {side}\ntranslate {x} {y} {z}\nscale {side * cell}\n"
-    return f"{header}data\n".encode() + dense_to_rle(voxels.swapaxes(1, 2).ravel(), "u1").tobytes()
-
-
-def _placement(voxels: np.ndarray) -> tuple[np.ndarray, float]:
-    """The grid's lowest corner and a cell's side, which put the full cells in the frame."""
-    full = np.argwhere(voxels)
-    low, high = full.min(axis=0), full.max(axis=0) + 1
-    cell = 1 / float(np.linalg.norm(high - low))
-    return -cell * (low + high) / 2, cell
-
-
-def framed_surface(voxels: np.ndarray) -> Surface:
-    """The closed mesh of a grid that is not empty, centred with diagonal 1."""
-    (corner, cell), (vertices, faces) = _placement(voxels), grid_surface(voxels)
-    return Surface(corner + cell * vertices, faces)
+def check_size(size: float, side: str) -> None:
+    if side not in SIDES:
+        raise UserError(f"'{side}' is not a side; use {', '.join(SIDES)}")
+    if not (math.isfinite(size) and 1e-6 <= size <= 1e9):
+        raise UserError(f"the size is {size}; give a length from 1e-6 to 1e9, in any unit")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from data_prep.schema import Truth
@@ -29,10 +30,15 @@ RETRIEVAL = "retrieval"  # among the starting encoder's variables, those of the 
 
 
 class RunSettings(Settings, frozen=True):
-    """The sections that every config has. A method's settings add its own."""
+    """The sections that every config has. A method's settings add its own.
+
+    Attributes:
+        warm_start: A run, an export or an `hf://` repository whose weights this run starts from.
+    """
 
     method: str
     seed: Seed
+    warm_start: str = ""
     data: DataSettings
     pictures: PictureSettings
     encoder: EncoderSettings
@@ -123,6 +129,8 @@ class Method(abc.ABC):
         most_views: Of one object, in a prediction.
         takes_category: Whether a user may name the object's category.
         retrieval: How it finds shapes like the object, if it has an `IndexStage`.
+        category_parameters: Those whose last axis runs over the categories, as "params/a/bias".
+        shapes_held: What its variables keep of the training shapes, for an export's card.
     """
 
     settings_type: ClassVar[type[RunSettings]]
@@ -130,6 +138,8 @@ class Method(abc.ABC):
     most_views: ClassVar[int] = 128
     takes_category: bool = True
     retrieval: RetrievalSettings | None = None
+    category_parameters: ClassVar[tuple[str, ...]] = ()
+    shapes_held: ClassVar[str] = ""
 
     def __init__(self, settings: RunSettings, categories: tuple[str, ...]) -> None:
         self.settings, self.categories = settings, categories
@@ -176,9 +186,17 @@ class Method(abc.ABC):
         With `retrieval`, `merged` is a pair: the merged views and the encoded shapes.
         """
 
-    @abc.abstractmethod
-    def validation_loss(self, variables: Variables, batch: Batch) -> jax.Array:
-        """(B,) scores, lower being better, that choose the weights to keep."""
+    def reconstruct(
+        self,
+        variables: Variables,
+        pictures: jax.Array,
+        retrieved: jax.Array | None = None,
+    ) -> Prediction:
+        """The whole prediction, with no category given."""
+        merged = self.merge_views(variables, self.encode_views(variables, pictures))
+        if retrieved is not None:
+            merged = merged, self.encode_shapes(variables, retrieved)
+        return self.predict(variables, merged, jnp.full(len(pictures), UNKNOWN_CATEGORY))
 
     def protocol(self) -> dict[str, Any]:
         """The method's own settings that a reader of its scores must know."""
@@ -187,3 +205,9 @@ class Method(abc.ABC):
     def baselines(self, variables: Variables, category: int) -> dict[str, np.ndarray]:
         """By name, the shapes to beat for an object of that category, as the method's truth."""
         return {}
+
+
+def grid_iou(a: jax.Array, b: jax.Array) -> jax.Array:
+    """(B,) from two (B, X, Y, Z) bool grids."""
+    grid = (1, 2, 3)
+    return (a & b).sum(grid) / jnp.maximum((a | b).sum(grid), 1)

@@ -3,15 +3,16 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
-import orbax.checkpoint as ocp
 
 from data_prep.errors import UserError
 from recon_jax.data.batches import Feed, prefetched
-from recon_jax.methods.base import Results, TrainStage, Variables
+from recon_jax.methods.base import TrainStage, Variables
+from recon_jax.stopping import deferred_stop
+from recon_jax.training.checkpoints import Checkpoints
 from recon_jax.training.devices import place
 from recon_jax.training.progress import Progress
 from recon_jax.training.run_folder import RunFolder, load_variables
@@ -33,12 +34,13 @@ class StageLoop:
         draw = feed.guided if stage.guidance else draw
         self._batches = draw(self._stepper.seed, stage.recipe.batch_size)
 
-    def run(self, done: Results) -> Variables:
+    def run(self, start: Variables) -> Variables:
         """Returns the run's best variables if the stage is validated, else its last."""
         stage, steps, placement = self._stage, self._stepper.steps, self._placement
         with contextlib.ExitStack() as stack:
-            checkpoints = stack.enter_context(self._checkpoint_manager())
-            state = self._restore_or_start(checkpoints, done)
+            checkpoints = Checkpoints(self._folder.checkpoints(stage.name))
+            stack.enter_context(contextlib.closing(checkpoints))
+            state = checkpoints.restore(self._stepper.placed_start(start, placement))
             first, devices = int(state.step), placement.state.num_devices
             progress = Progress(stage.name, first, steps, devices, self._folder.logs(stage.name))
             stack.enter_context(contextlib.closing(progress))
@@ -46,35 +48,29 @@ class StageLoop:
                 contextlib.closing(prefetched(self._batches, first, steps))
             )
             step = self._stepper.compiled(state, self._batches[0], placement)
-            for start, stop in _spans(first, steps, stage.recipe.checkpoints):
-                state = self._advance(step, state, batches, range(start + 1, stop + 1), progress)
-                progress.checkpoint(stop, *self._validate(state, stop))
-                checkpoints.save(stop, args=ocp.args.StandardSave(state._asdict()))
+            must_stop = stack.enter_context(deferred_stop())
+            for last, stop in _spans(first, steps, stage.recipe.checkpoints):
+                numbers = range(last + 1, stop + 1)
+                state = self._advance(step, state, batches, numbers, progress, must_stop)
+                # A stop validates only where the run would have, or it could keep other weights.
+                if (reached := int(state.step)) == stop:
+                    progress.checkpoint(stop, *self._validate(state, stop, progress))
+                checkpoints.save(reached, state)
+                if must_stop():
+                    progress.stopped(reached)
+                    break
         if stage.source == "pictures":
             return load_variables(self._folder.weights)
         return jax.device_get(state.variables)
 
-    def _checkpoint_manager(self) -> ocp.CheckpointManager:
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
-        return ocp.CheckpointManager(self._folder.checkpoints(self._stage.name), options=options)
-
-    def _restore_or_start(self, checkpoints: ocp.CheckpointManager, done: Results) -> State:
-        state = self._stepper.placed_start(self._stage.start(done), self._placement)
-        if (latest := checkpoints.latest_step()) is None:
-            return state
-        try:
-            like = ocp.args.StandardRestore(state._asdict())
-            return State(**checkpoints.restore(latest, args=like))
-        except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file
-            raise UserError(
-                f"{checkpoints.directory} is damaged ({type(error).__name__}); "
-                "restore it, or remove it to repeat that stage"
-            ) from error
-
     def _advance(
-        self, step: Any, state: State, batches: Iterator[Any], numbers: range, progress: Progress
+        self,
+        step: Any,
+        state: State,
+        batches: Iterator[Any],
+        numbers: range,
+        progress: Progress,
+        must_stop: Callable[[], bool],
     ) -> State:
         def report(number: int, metrics: Mapping[str, jax.Array]) -> None:
             values = {name: float(value) for name, value in jax.device_get(metrics).items()}
@@ -88,11 +84,15 @@ class StageLoop:
             if pending:
                 report(*pending)
             pending = number, metrics
+            if must_stop():
+                break
         assert pending is not None
         report(*pending)
         return state
 
-    def _validate(self, state: State, number: int) -> tuple[dict[str, float], bool]:
+    def _validate(
+        self, state: State, number: int, progress: Progress
+    ) -> tuple[dict[str, float], bool]:
         """The scores of the model and its teacher, and whether either is the best so far."""
         if self._stage.source != "pictures":
             return {}, False
@@ -103,8 +103,10 @@ class StageLoop:
         candidates = {"validation": (state.variables, where)}
         if state.teacher is not None:
             candidates["validation_of_teacher"] = state.teacher, f"{where}, averaged"
-        scores = {name: self._validator(variables) for name, (variables, _) in candidates.items()}
+        results = {name: self._validator(variables) for name, (variables, _) in candidates.items()}
+        scores = {name: score for name, (score, _) in results.items()}
         self._check_finite(scores, number)
+        progress.preview(number, results["validation"][1])
         variables, origin = candidates[min(scores, key=scores.__getitem__)]
         return scores, keep_if_best(weights, variables, min(scores.values()), origin)
 

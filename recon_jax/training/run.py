@@ -29,6 +29,7 @@ from recon_jax.training.run_folder import (
     save_variables,
 )
 from recon_jax.training.validation import Validator
+from recon_jax.training.warm_start import read_start, warmed
 
 
 def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
@@ -66,10 +67,15 @@ def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
         indexing.check_groups(pools.labelled)
     is_started = folder.encoder.exists()
     encoder = load_variables(folder.encoder) if is_started else method.starting_encoder()
+    start = None
+    if settings.warm_start and not is_started:
+        start, encoder = read_start(method, encoder)
 
     with folder.claimed(description):
         _introduce(data, dataset, pools, settings, workdir)
         if not folder.encoder.exists():
+            if start:
+                save_variables(folder.start, start)
             save_variables(folder.encoder, encoder)
         _Run(method, dataset, pools, backgrounds, encoder, folder).finish()
     print(f"Kept the weights of {load_metadata(folder.weights)['origin']} in {folder.weights}")
@@ -129,7 +135,7 @@ class _Run:
         seed = self._settings.seed
         if isinstance(stage, TrainStage):
             loop = StageLoop(stage, self._feed, self._validator, self._folder, seed)
-            return loop.run(self._done)
+            return loop.run(self._start(stage))
         if isinstance(stage, FitStage):
             result = jax.device_get(stage.fit(self._done, self._feed.each_shape(seed)))
         else:
@@ -137,6 +143,14 @@ class _Run:
         shapes = set(map(self._dataset.shape_row, self._pools.labelled))
         print(f"{stage.name}: fitted to {len(shapes):,} shapes", flush=True)
         return result
+
+    def _start(self, stage: TrainStage) -> Variables:
+        """A warm start is for the first stage that trains the predicting model."""
+        variables = stage.start(self._done)
+        predicting = (s for s in self._stages if isinstance(s, TrainStage) and s.source != "shapes")
+        if self._settings.warm_start and stage is next(predicting, None):
+            return warmed(self._method, variables, load_variables(self._folder.start))
+        return variables
 
     def _index(self, stage: IndexStage) -> Variables:
         rows, describer = self._pools.labelled, self._describer

@@ -1,7 +1,9 @@
-"""What a run keeps on disk. The folder needs nothing outside itself to predict."""
+"""What a run or an export keeps on disk. Neither needs anything outside itself to predict."""
 
 import contextlib
 import dataclasses
+import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +13,14 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from data_prep.errors import UserError
+from data_prep.errors import UserError, parsing
 from data_prep.files import STAGING_PREFIX, bucket_url, read_versioned_json, staged, write_json
 from recon_jax.data.shape_index import ShapeIndex
 from recon_jax.methods import checked_settings
 from recon_jax.methods.base import Variables
+from recon_jax.training.hub import hub_copy, hub_url
 
-FORMAT_VERSION = 1
-_DESCRIPTION = "run.json"
+_RUN_FILE, _EXPORT_FILE = "run.json", "export.json"
 _LOCK = ".lock"
 _ABSENT = "not set"
 _REMEDY = "choose another --workdir, or remove this one"
@@ -26,7 +28,7 @@ _REMEDY = "choose another --workdir, or remove this one"
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """`run.json`.
+    """`run.json` or `export.json`.
 
     Attributes:
         config: Every setting, as JSON values.
@@ -58,7 +60,10 @@ class RunFolder:
         weights: The best variables so far, with their stage, step and score as metadata.
         index: The training shapes that a retrieving method searches.
         added: Those that the user has added to them.
+        start: What the run took from `config.warm_start`, so that it resumes without it.
     """
+
+    description_file, format_version = _RUN_FILE, 1
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -66,6 +71,7 @@ class RunFolder:
         self.weights = path / "weights.safetensors"
         self.index = path / "index.safetensors"
         self.added = path / "added.safetensors"
+        self.start = path / "start.safetensors"
 
     def stage_result(self, stage: str) -> Path:
         """Exists once the stage is finished."""
@@ -81,18 +87,25 @@ class RunFolder:
         return self.path / "eval" / f"{split}{'_cluttered' * cluttered}.json"
 
     def description(self) -> Description:
-        if not (self.path / _DESCRIPTION).is_file():
-            problem = f"has no {_DESCRIPTION}" if self.path.exists() else "does not exist"
-            raise UserError(f"{self.path} {problem}; give the --workdir of a training run")
-        content = read_versioned_json(self.path / _DESCRIPTION, FORMAT_VERSION)
+        if not (self.path / self.description_file).is_file():
+            problem = f"has no {self.description_file}" if self.path.exists() else "does not exist"
+            raise UserError(
+                f"{self.path} {problem}; give a run's --workdir, an export or hf://OWNER/NAME"
+            )
+        content = read_versioned_json(self.path / self.description_file, self.format_version)
         known = {field.name for field in dataclasses.fields(Description)} & content.keys()
-        return Description(**{name: content[name] for name in known})
+        with parsing(self.path / self.description_file, "description of a model"):
+            return Description(**{name: content[name] for name in known})
+
+    def describe(self, description: Description) -> None:
+        content = {"format_version": self.format_version, **dataclasses.asdict(description)}
+        write_json(self.path / self.description_file, content)
 
     def check_fits(self, config: dict[str, Any]) -> None:
         """Passes if the folder is new, is empty or holds a run with these settings."""
         if url := bucket_url(self.path):
             raise UserError(f"--workdir is {url}; give a folder, as only data can be in a bucket")
-        if not (self.path / _DESCRIPTION).is_file():
+        if not (self.path / self.description_file).is_file():
             if self.path.exists() and (self.path.is_file() or any(self._foreign_files())):
                 raise UserError(
                     f"{self.path} is not empty and is not a run; choose another --workdir"
@@ -114,7 +127,7 @@ class RunFolder:
     def check_fits_data(self, wanted: Description) -> None:
         """`check_fits`, and that any run here has the same dataset and backgrounds."""
         self.check_fits(wanted.config)
-        if not (self.path / _DESCRIPTION).is_file():
+        if not (self.path / self.description_file).is_file():
             return
         found = self.description()
         if wanted.backgrounds != found.backgrounds:
@@ -141,20 +154,38 @@ class RunFolder:
             ) from error
         with lock:
             self.check_fits_data(description)
-            content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(description)}
-            write_json(self.path / _DESCRIPTION, content)
+            for parent in (self.path, self.path / "stages"):
+                for draft in parent.glob(f"{STAGING_PREFIX}*"):  # what a kill left half written
+                    shutil.rmtree(draft, ignore_errors=True)
+            self.describe(description)
             yield
 
     def _foreign_files(self) -> Iterator[Path]:
         return (f for f in self.path.iterdir() if not f.name.startswith((_LOCK, STAGING_PREFIX)))
 
 
+class ExportFolder(RunFolder):
+    """The files of a run that prediction needs."""
+
+    description_file, format_version = _EXPORT_FILE, 1
+
+
+def open_folder(location: Path) -> RunFolder:
+    """A run or an export, which is fetched if it is given as `hf://OWNER/NAME`."""
+    path = hub_copy(location, [_EXPORT_FILE, "*.safetensors"]) or location
+    if path != location and not (path / _EXPORT_FILE).is_file():
+        raise UserError(f"{hub_url(location)} is not an export; upload what `export` wrote")
+    return ExportFolder(path) if (path / _EXPORT_FILE).is_file() else RunFolder(path)
+
+
 def save_variables(path: Path, variables: Variables, **metadata: str) -> None:
     flat = traverse_util.flatten_dict(variables, sep="/")
     arrays = {name: np.asarray(value, order="C") for name, value in flat.items()}
-    with staged(path) as draft:
+    with staged(path) as draft, draft.open("wb") as file:
         # `save_file` would make it unreadable to the owner's colleagues, whatever the umask.
-        draft.write_bytes(safetensors.numpy.save(arrays, metadata or None))
+        file.write(safetensors.numpy.save(arrays, metadata or None))
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could leave an empty file in the old one's place
 
 
 def load_variables(path: Path) -> Variables:

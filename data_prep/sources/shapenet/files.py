@@ -2,20 +2,20 @@
 
 import collections
 import os
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from data_prep.axes import Axes
+from data_prep.binvox import read_grid
 from data_prep.cameras import DISTANCE, Camera
 from data_prep.errors import UserError, parsing
 from data_prep.framing import is_blank
 from data_prep.images import open_picture
 from data_prep.mesh_files import load_mesh
 from data_prep.meshes import Mesh
-from data_prep.schema import VOXEL_RESOLUTION, category_name
+from data_prep.schema import category_name
 from data_prep.sources.split_lists import Key, read_json
 
 V1, V2 = Axes("+y", "+x"), Axes("+y", "-z")
@@ -44,7 +44,6 @@ _LAYOUT = {
     "ShapeNetCore.v2": ("mesh", "/models/model_normalized.obj"),
     "ShapeNetCore.v1": ("mesh", "/model.obj"),
 }
-_BINVOX_HEADER = re.compile(rb"#binvox 1\s.*?dim (\d+) (\d+) (\d+)\s.*?data\r?\n", re.DOTALL)
 
 
 class Files(NamedTuple):
@@ -118,16 +117,7 @@ def read_renderings(folder: Path, most: int) -> tuple[list[bytes], np.ndarray]:
 
 def read_binvox(path: Path) -> np.ndarray:
     """(32, 32, 32) bool. The shape is centred in its grid, whatever the header's translation."""
-    with parsing(path, "binvox file"):
-        data = path.read_bytes()
-        if not (header := _BINVOX_HEADER.match(data)):
-            raise ValueError("it has no header")
-        if (sides := tuple(map(int, header.groups()))) != (VOXEL_RESOLUTION,) * 3:
-            raise ValueError(f"its grid is {sides}, not {VOXEL_RESOLUTION}³")
-        values, counts = np.frombuffer(data[header.end() :], np.uint8).reshape(-1, 2).T
-        if counts.sum() != VOXEL_RESOLUTION**3:
-            raise ValueError("its runs do not fill its grid")
-        grid = np.repeat(values > 0, counts).reshape(sides).swapaxes(1, 2)
+    grid = read_grid(path)
     if not grid.any():
         raise UserError(f"{path} is empty")
     return V1.turn_grid(grid)

@@ -105,10 +105,6 @@ class RealPoint3D(Method):
         points: Any = self.network.apply(variables, image, shape, method="generate")
         return Prediction(points)
 
-    def validation_loss(self, variables: Variables, batch: Batch) -> jax.Array:
-        points: Any = self.network.apply(variables, batch["pictures"], batch.get("retrieved"))
-        return 100 * ops.chamfer_distance(points, batch["points"])
-
     def protocol(self) -> dict[str, Any]:
         model = self.settings.model
         return {"variant": model.variant, "predicted_points": model.points}

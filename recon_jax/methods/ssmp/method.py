@@ -50,6 +50,11 @@ class SSMP(Method):
 
     settings_type = SSMPSettings
     settings: SSMPSettings
+    category_parameters = ("params/classifier/layers_1/kernel", "params/classifier/layers_1/bias")
+    shapes_held = (
+        "a prior for each category, which is a point cloud fused from its training shapes and "
+        "comes close to them if they are few"
+    )
 
     def __init__(self, settings: SSMPSettings, categories: tuple[str, ...]) -> None:
         super().__init__(settings, categories)
@@ -158,12 +163,6 @@ class SSMP(Method):
         each_sheet = (x.repeat(self._sheets, axis=0) for x in (code, category))
         points = self._decode(variables, *each_sheet, jnp.tile(jnp.arange(self._sheets), len(code)))
         return Prediction(points.reshape(len(code), -1, 3), category)
-
-    def validation_loss(self, variables: Variables, batch: Batch) -> jax.Array:
-        unknown = jnp.full(len(batch["points"]), UNKNOWN_CATEGORY)
-        points = self.predict(variables, batch["pictures"], unknown).points
-        assert points is not None
-        return 100 * ops.chamfer_distance(points, batch["points"])
 
     def baselines(self, variables: Variables, category: int) -> dict[str, np.ndarray]:
         return {

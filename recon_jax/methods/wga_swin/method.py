@@ -22,6 +22,7 @@ from recon_jax.methods.base import (
     Results,
     TrainStage,
     Variables,
+    grid_iou,
 )
 from recon_jax.methods.wga_swin.mean_shapes import mean_shapes
 from recon_jax.methods.wga_swin.network import Network
@@ -41,6 +42,10 @@ class WGASwin(Method):
     truth = "voxels"
     most_views = MOST_VIEWS
     takes_category = False
+    shapes_held = (
+        "the mean voxel grid of each category's training shapes, which is the shape itself if "
+        "there is only one"
+    )
 
     def __init__(self, settings: WGASwinSettings, categories: tuple[str, ...]) -> None:
         super().__init__(settings, categories)
@@ -115,7 +120,7 @@ class WGASwin(Method):
         )
         truth = batch["voxels"]
         dice = ops.dice_loss(jax.nn.sigmoid(logits), truth).mean()
-        metrics = {"dice": dice, "iou": _iou(self._occupied(logits), truth).mean()}
+        metrics = {"dice": dice, "iou": grid_iou(self._occupied(logits), truth).mean()}
         total = dice
         if weight := self.settings.model.cross_entropy_weight:
             total += weight * optax.sigmoid_binary_cross_entropy(logits, truth).mean()
@@ -141,10 +146,6 @@ class WGASwin(Method):
         logits: Any = self.network.apply(variables, merged, method="decode")
         return Prediction(voxels=self._occupied(logits))
 
-    def validation_loss(self, variables: Variables, batch: Batch) -> jax.Array:
-        logits: Any = self.network.apply(variables, batch["pictures"])
-        return 100 * (1 - _iou(self._occupied(logits), batch["voxels"]))
-
     def protocol(self) -> dict[str, Any]:
         return {"threshold": self.settings.model.threshold}
 
@@ -155,11 +156,6 @@ class WGASwin(Method):
 
     def _occupied(self, logits: jax.Array) -> jax.Array:
         return jax.nn.sigmoid(logits) > self.settings.model.threshold
-
-
-def _iou(a: jax.Array, b: jax.Array) -> jax.Array:
-    grid = (1, 2, 3)
-    return (a & b).sum(grid) / jnp.maximum((a | b).sum(grid), 1)
 
 
 def _redrawn(rng: np.random.Generator, std: float, path: tuple[str, ...], value: Any) -> Any:

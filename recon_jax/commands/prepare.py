@@ -2,11 +2,10 @@
 
 import argparse
 import dataclasses
-from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data_prep.settings import PRESETS, RecordSettings
+from recon_jax.commands.arguments import add_axes, path
 
 if TYPE_CHECKING:
     from data_prep.jobs import Plan
@@ -14,8 +13,7 @@ if TYPE_CHECKING:
 _CHAIR_VIEWS = 60
 
 
-def add_sources(prepare: argparse.ArgumentParser, path: Callable[[str], Path]) -> None:
-    """`path` parses a path."""
+def add_prepare(prepare: argparse.ArgumentParser) -> None:
     prepare.set_defaults(command=_prepare, splits_from=None, allow_bad_test=False)
     sources = prepare.add_subparsers(dest="source", required=True)
 
@@ -69,11 +67,6 @@ def add_sources(prepare: argparse.ArgumentParser, path: Callable[[str], Path]) -
         )
         _add_settings(parser, "photos" if parser is chairs else "r2n2")
     chairs.set_defaults(views=_CHAIR_VIEWS)
-
-
-def add_axes(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--up", default="", help="the meshes' axis that points up (y)")
-    parser.add_argument("--front", default="", help="the one out of their front (z; -y if up is z)")
 
 
 def _add_settings(parser: argparse.ArgumentParser, preset: str) -> None:

@@ -1,20 +1,15 @@
 """Draws inputs, predictions and truths side by side."""
 
-import collections
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from data_prep.cameras import Camera, project
-from data_prep.files import staged
-from data_prep.surfaces import area_normals
-from recon_jax.data.dataset import Row
-from recon_jax.inference.shape import framed_surface
+from data_prep.surfaces import area_normals, framed_surface
 
-_COLUMNS, _CELL, _LABEL_WIDTH = 8, 160, 130
+_CELL, _LABEL_WIDTH = 160, 130
 _CAMERA = Camera(azimuth=35, elevation=25, distance=1.3)
 _NEAR, _FAR = np.array([20, 50, 130]), np.array([170, 210, 235])
 _LIGHT = np.array([0.25, 0.85, 0.5])
@@ -27,18 +22,7 @@ class Column(NamedTuple):
     shapes: dict[str, np.ndarray]
 
 
-def preview_rows(rows: Sequence[Row]) -> list[Row]:
-    """The first objects of the commonest categories, so the choice never depends on a score."""
-    groups = collections.defaultdict(list)
-    for row in rows:
-        groups[row.category].append(row)
-    turns = [
-        (rank, -len(group), row) for group in groups.values() for rank, row in enumerate(group)
-    ]
-    return [row for *_, row in sorted(turns, key=lambda turn: turn[:2])[:_COLUMNS]]
-
-
-def write_preview(path: Path, columns: Sequence[Column]) -> None:
+def draw_sheet(columns: Sequence[Column]) -> Image.Image:
     labels = ["input", *columns[0].shapes]
     sheet = Image.new("RGB", (_LABEL_WIDTH + _CELL * len(columns), _CELL * len(labels)), "white")
     for row, label in enumerate(labels):
@@ -48,8 +32,7 @@ def write_preview(path: Path, columns: Sequence[Column]) -> None:
         for row, cell in enumerate(cells):
             cell = cell.resize((_CELL, _CELL), Image.Resampling.LANCZOS)
             sheet.paste(cell, (_LABEL_WIDTH + number * _CELL, row * _CELL), cell)
-    with staged(path) as draft:
-        sheet.save(draft)
+    return sheet
 
 
 def _draw(shape: np.ndarray) -> Image.Image:

@@ -1,0 +1,145 @@
+"""Gathers objects' scores, and writes them as JSON, a picture and a page."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from data_prep.errors import UserError
+from data_prep.files import staged, write_json
+from data_prep.schema import Truth
+from recon_jax.data.dataset import Dataset, Row
+from recon_jax.drawing import Column, draw_sheet
+from recon_jax.evaluation.judge import judge, with_retrieved
+from recon_jax.evaluation.page import Exhibit, exhibited, write_page
+from recon_jax.evaluation.summary import summarise
+from recon_jax.inference.shape import Shape
+from recon_jax.metrics import PROTOCOL, SPARSE_PROTOCOL, VOXEL_PROTOCOL, Cells
+
+_PREVIEWED = 8
+
+
+class Attempt(NamedTuple):
+    """One object: its first (S, S, 4) view, a shape for each count of views, and its baselines."""
+
+    row: Row
+    pixels: np.ndarray
+    shapes: list[Shape]
+    baselines: dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """What is scored, whoever predicts it."""
+
+    dataset: Dataset
+    split: str
+    truth: Truth
+    views: Sequence[int]
+    category: str = ""
+    only: str | None = None
+    point_cells: Cells = "marked"
+
+    def rows(self) -> list[Row]:
+        rows = self.dataset.rows_with(self.truth, self.split, self.category)
+        rows = [row for row in rows if self.only in (None, "photos" if row.photo else "renderings")]
+        if not rows:
+            shapes = f"{self.only} of " * bool(self.only) + "shapes"
+            shapes += f" of category '{self.category}'" * bool(self.category)
+            raise UserError(
+                f"{self.dataset.location} has no {shapes} in its {self.split} split; "
+                "choose another --split or --data"
+            )
+        return rows
+
+    def score(
+        self,
+        attempts: Callable[[list[Row]], Iterable[Attempt]],
+        path: Path,
+        about: dict[str, Any],
+        protocol: dict[str, Any],
+    ) -> dict[str, Any]:
+        """Writes `path` and its .png and .html, and returns its content.
+
+        Args:
+            attempts: Predicts those objects.
+            path: A .json file.
+            about: What made the predictions.
+            protocol: What else a reader of the scores must know.
+        """
+        rows, scores, columns = self.rows(), [], {}
+        shown = _previewed(rows)
+        for attempt in attempts(rows):
+            row, _, shapes, baselines = attempt
+            names = {"id": row.id, "category": row.category}
+            names |= {"shape": row.shape} if row.shape else {}
+            judged = judge(self.dataset.record(row), shapes, baselines, self.point_cells)
+            scores.append([names | each for each in judged])
+            if row in shown:
+                columns[row] = self._column(attempt)
+        results = [
+            {"views": count, **summarise(objects), "objects": list(objects)}
+            for count, objects in zip(self.views, zip(*scores, strict=True), strict=True)
+        ]
+        data = {"folder": self.dataset.location, "fingerprint": self.dataset.fingerprint}
+        protocol = self._protocol(rows) | protocol
+        report = about | {"data": data, "protocol": protocol, "results": results}
+        write_json(path, report)
+        with staged(path.with_suffix(".png")) as draft:
+            draw_sheet([columns[row] for row in shown]).save(draft)
+        # Predicting three again is cheaper than keeping every shape until they are ranked.
+        objects = [each[0] for each in scores]
+        ranked = exhibited(objects)
+        again = attempts([rows[number] for number in ranked.values()])
+        exhibits = [
+            Exhibit(rank, objects[number], a.pixels, _geometry(a.shapes[0]), self._truth(a.row))
+            for (rank, number), a in zip(ranked.items(), again, strict=True)
+        ]
+        write_page(path.with_suffix(".html"), report, exhibits)
+        return report
+
+    def _protocol(self, rows: list[Row]) -> dict[str, Any]:
+        if self.truth == "voxels":
+            own = dataclasses.asdict(VOXEL_PROTOCOL)
+        else:
+            own = dataclasses.asdict(SPARSE_PROTOCOL) | {"point_cells": self.point_cells}
+        return {
+            "split": self.split,
+            "unscored": self.dataset.unscorable(self.truth, self.split, self.category),
+            "photos": sum(row.photo for row in rows),
+            "true_category": False,
+            "backgrounds": None,
+            **dataclasses.asdict(PROTOCOL),
+            **own,
+        }
+
+    def _column(self, attempt: Attempt) -> Column:
+        """With the predictions from the fewest and the most views."""
+        predicted = {
+            f"from {count} view{'s' * (count > 1)}": _geometry(shape)
+            for count, shape in zip(self.views, attempt.shapes, strict=True)
+            if count in (min(self.views), max(self.views))
+        }
+        baselines = with_retrieved(attempt.baselines, attempt.shapes[0])
+        return Column(attempt.pixels, baselines | predicted | {"truth": self._truth(attempt.row)})
+
+    def _truth(self, row: Row) -> np.ndarray:
+        return self.dataset.truth(self.truth, row, PROTOCOL.points)
+
+
+def _geometry(shape: Shape) -> np.ndarray:
+    return shape.points if shape.voxels is None else shape.voxels
+
+
+def _previewed(rows: Sequence[Row]) -> list[Row]:
+    """The first objects of the commonest categories, so the choice never depends on a score."""
+    groups = collections.defaultdict(list)
+    for row in rows:
+        groups[row.category].append(row)
+    turns = [
+        (rank, -len(group), row) for group in groups.values() for rank, row in enumerate(group)
+    ]
+    return [row for *_, row in sorted(turns, key=lambda turn: turn[:2])[:_PREVIEWED]]
