@@ -45,12 +45,14 @@ def _draw_grid(voxels: np.ndarray) -> Image.Image:
     if not voxels.any():
         return picture
     draw, (vertices, faces) = ImageDraw.Draw(picture), framed_surface(voxels)
-    normals = area_normals(vertices[faces])
+    triangles = vertices[faces]
+    normals = area_normals(triangles)
+    visible = np.flatnonzero((normals * (_CAMERA.position - triangles[:, 0])).sum(axis=1) > 0)
+    order = visible[np.argsort(-triangles[visible].sum(axis=1) @ _CAMERA.axes[2])]
     light = (normals @ _LIGHT / np.linalg.norm(normals, axis=1)).clip(0, 1)
-    corners = (project(_CAMERA.projection, vertices) * picture.width)[faces]
-    for index in np.argsort(-vertices[faces].sum(axis=1) @ _CAMERA.axes[2]):
-        colour = _NEAR + light[index] * (_FAR - _NEAR)
-        draw.polygon(corners[index].ravel().tolist(), tuple(colour.astype(int)))
+    corners = (project(_CAMERA.projection, vertices) * picture.width)[faces].reshape(-1, 6)
+    for outline, colour in zip(corners[order].tolist(), _colours(light[order]), strict=True):
+        draw.polygon(outline, colour)
     return picture
 
 
@@ -60,7 +62,11 @@ def _draw_cloud(points: np.ndarray) -> Image.Image:
     draw = ImageDraw.Draw(picture)
     depths = (0.5 + 1.5 * points @ _CAMERA.axes[2]).clip(0, 1)
     centres = project(_CAMERA.projection, points) * picture.width
-    for index in np.argsort(-depths):
-        colour = _NEAR + depths[index] * (_FAR - _NEAR)
-        draw.circle(tuple(centres[index]), 3, tuple(colour.astype(int)))
+    order = np.argsort(-depths)
+    for centre, colour in zip(centres[order].tolist(), _colours(depths[order]), strict=True):
+        draw.circle(centre, 3, colour)
     return picture
+
+
+def _colours(paleness: np.ndarray) -> list[tuple[int, ...]]:
+    return list(map(tuple, (_NEAR + paleness[:, None] * (_FAR - _NEAR)).astype(int).tolist()))

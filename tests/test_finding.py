@@ -54,7 +54,7 @@ def test_the_small_presets_find_an_object_in_a_busy_photo_and_leave_a_crop_whole
     framer = Framer(settings, FrontEnd(settings.encoder, encoder), knows_clutter=True)
     shares = []
     for seed, category in enumerate(("chair", "table", "sofa", "bed", "cabinet", "bench")):
-        pixels = Renderer(make_mesh(category, seed)).render(View(Camera(40, 25, 1.3)), 220)
+        pixels = Renderer(make_mesh(category, seed)).render(View(Camera(40, 25, 1.3), 220))
         view, photo = Image.fromarray(pixels), scenes.generated(seed).resize((640, 480))
         view = view.crop(view.getbbox())
         photo.paste(view, place := (40 + 70 * seed, 250 - 40 * seed), view)

@@ -28,10 +28,9 @@ def read_back(path):
     if path.suffix == ".npy":
         return np.load(path)
     if path.suffix == ".binvox":
-        with path.open("rb") as file:
-            header = trimesh.exchange.binvox.parse_binvox_header(file)
-        cells = np.argwhere(trimesh.load(path).matrix)
-        return np.float64(header[1]) + (cells + 0.5) / 32 * header[2]
+        grid = trimesh.load(path).matrix
+        _, _, corner, side = (line.split()[1:] for line in path.read_bytes().splitlines()[:4])
+        return np.float64(corner) + (np.argwhere(grid) + 0.5) / 32 * float(*side)
     (found,) = trimesh.load_scene(path).dump()
     return found.vertices
 

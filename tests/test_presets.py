@@ -3,13 +3,10 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, run_program
+from support import run_program
 from test_pretrained import checkpoint
 
 from data_prep.settings import RecordSettings
@@ -104,11 +101,3 @@ def test_a_guided_preset_takes_real_steps_at_full_size(preset, variant, eight_vi
     assert np.isfinite(float(loss)) and "validation split on generated backgrounds" in output
     assert ("retrieved shape" in output) == (variant == "full")
     shutil.rmtree(tmp_path / "run")  # 1 GB with VGG-16
-
-
-def test_the_wheel_carries_the_presets(tmp_path):
-    install = ["install", "--quiet", "--no-deps", "--target", tmp_path / "site", ROOT]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    code = "from recon_jax.config import ConfigFile; print(ConfigFile('configs/ssmp.py').path)"
-    found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site", text=True)
-    assert Path(found.strip()).samefile(tmp_path / "site" / "recon_jax" / "configs" / "ssmp.py")

@@ -8,7 +8,7 @@ from skimage.measure import marching_cubes
 from data_prep.surfaces import Surface
 
 _CELLS = 64  # along the longest side
-_BALL = 3.5  # in gaps between neighbours: the widest hole among 2,048 random points
+_BALL = 4.5  # in gaps between neighbours: above the widest hole among 2,048 random points
 _SKIN = 1.3  # in cells: the least that survives smoothing
 
 
