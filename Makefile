@@ -2,13 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-slow lint bench
+NEWEST_PYTHON ?= 3.13
+
+.PHONY: test test-slow test-newest lint bench
 
 test: .venv/has-test
 	$(BIN)/pytest
 
-test-slow: .venv/has-test .venv/has-peers .venv/has-beam .venv/has-step
-	$(BIN)/pytest -m slow
+test-slow: .venv/has-test .venv/has-peers .venv/has-beam .venv/has-step .venv/has-demo .venv/has-drivers
+	$(BIN)/pytest -m slow --durations=15
+
+test-newest: .venv/has-drivers
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) .venv/newest
+	$(BIN)/uv pip install --quiet --python .venv/newest --editable '.[test]'
+	.venv/newest/bin/python -c 'import sys, jax; print(sys.version, "with JAX", jax.__version__)'
+	.venv/newest/bin/pytest
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -145,9 +145,7 @@ def test_the_demo_takes_pictures_and_gives_a_shape_on_this_machine_alone(
             bad = write(tmp_path / "notes.txt", "not a picture")
             page.locator("input[type=file]").first.set_input_files(bad)
             page.wait_for_function("document.querySelector('textarea').value")
-            assert (
-                page.get_by_label("Notes").input_value().startswith("notes.txt is not in a known")
-            )
+            assert page.locator("textarea").input_value().startswith("notes.txt is not in a known")
             assert list(scratch.rglob("*.png"))
             assert not select.select([proxy], [], [], 0)[0]
         finally:

@@ -93,3 +93,12 @@ def test_the_guided_run_retrieves_and_predicts_as_it_did(sample):
     similarities = [match.similarity for match in shape.retrieved]
     np.testing.assert_allclose(similarities, expected["similarities"], atol=1e-3)
     np.testing.assert_allclose(shape.points[::16], expected["every_16th_point"], atol=1e-4)
+
+
+@pytest.mark.parametrize("folder", sorted(FORMATS.glob("*/export")), ids=lambda p: p.parent.name)
+def test_the_export_predicts_as_its_run_did(folder):
+    dataset = Dataset(folder.parent / "data")
+    expected = np.load(folder.parent / "guided_expected.npz")
+    shape = recon_jax.load(folder).reconstruct(dataset.record(*dataset.rows("test")).views)
+    assert [match.id for match in shape.retrieved] == list(expected["ids"])
+    np.testing.assert_allclose(shape.points[::16], expected["every_16th_point"], atol=1e-4)

@@ -1,5 +1,6 @@
 """The wheel and a git URL, each in a new environment outside the checkout."""
 
+import importlib.metadata
 import os
 import re
 import shlex
@@ -86,8 +87,10 @@ def test_the_wheel_follows_the_readme_from_meshes_and_photos_to_an_export(wheel,
     assert "facebook/dinov2-small, Apache-2.0" in (tmp_path / "model" / "README.md").read_text()
 
 
-@pytest.mark.parametrize(("extra", "plugin"), [("cuda", r"jax-cuda\d+-plugin"), ("tpu", "libtpu")])
-def test_an_accelerators_extra_resolves(extra, plugin, wheel):
-    words = [*UV[:-1], "pip", "compile", "--python-platform", "x86_64-manylinux_2_35", "-"]
-    needed = f"recon-jax[{extra}] @ {wheel.as_uri()}"
-    assert re.search(f"^{plugin}==", subprocess.check_output(words, input=needed, text=True), re.M)
+def test_the_accelerators_extras_ask_for_jaxs_own(wheel):
+    """JAX's metadata says what each brings, which spares the download of gigabytes."""
+    (own,) = importlib.metadata.distributions(path=[str(wheel)])
+    for extra, plugin in ("cuda", "jax-cuda"), ("tpu", "libtpu"):
+        assert f"jax[{extra}]; extra == '{extra}'" in own.requires
+        needs = importlib.metadata.requires("jax")
+        assert any(n.startswith(plugin) and n.endswith(f'extra == "{extra}"') for n in needs)

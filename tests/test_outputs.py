@@ -44,10 +44,9 @@ def test_every_format_stands_in_the_same_frame_at_any_size(shape, suffix, tmp_pa
     for turned in (points * [1, -1, 1], points * [1, 1, -1], points[:, [0, 2, 1]]):
         assert chamfer(turned, CLOUD.points) > 0.06
     shape.scaled(900, "height").save(tmp_path / f"b{suffix}")
-    # A grid's outer centres lie up to a cell inside its walls.
-    tolerance = 900 / 32 if suffix == ".binvox" else 0.01
     height = np.ptp(read_back(tmp_path / f"b{suffix}")[:, 1])
-    assert height == pytest.approx(900, abs=tolerance + 0.01)
+    # The chair is higher than it is wide, so the centres of its 32 layers span 31 of them.
+    assert height == pytest.approx(900 * (31 / 32 if suffix == ".binvox" else 1), rel=1e-4)
 
 
 def test_a_sphere_of_points_becomes_a_ball():

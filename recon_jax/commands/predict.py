@@ -7,7 +7,7 @@ from data_prep.errors import UserError
 from recon_jax.commands.arguments import add_model, path
 
 if TYPE_CHECKING:
-    from recon_jax.inference.batch import Output
+    from recon_jax.inference.output import Output
 
 _FORMATS = ("ply", "glb", "obj", "stl", "binvox", "npy")
 
@@ -41,7 +41,7 @@ def add_predict(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from recon_jax.inference.batch import Output
+    from recon_jax.inference.output import Output
 
     output = Output(arguments.mesh, arguments.size, arguments.seen, arguments.overwrite)
     is_folder = any(image.is_dir() for image in arguments.images)

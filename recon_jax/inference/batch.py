@@ -1,55 +1,23 @@
 """Reconstructs every object in a folder of pictures."""
 
 import collections
-import dataclasses
 import sys
 from pathlib import Path
 
 from tqdm import tqdm
 
 from data_prep.errors import UserError
-from data_prep.files import comparable_name, staged
+from data_prep.files import comparable_name
 from data_prep.sources.photo_folder import Photo, list_photos
 from recon_jax.inference.framer import Views
 from recon_jax.inference.model import Model
-from recon_jax.inference.shape import Shape, check_size, checked_suffix
-
-_SEEN = "_seen.png"
-
-
-@dataclasses.dataclass(frozen=True)
-class Output:
-    """How `predict` writes each shape.
-
-    Attributes:
-        size: A length, and the side that has it.
-        seen: Also write the framed views beside the shape.
-    """
-
-    mesh: bool = False
-    size: tuple[float, str] | None = None
-    seen: bool = False
-    overwrite: bool = False
-
-    def check(self, path: Path) -> None:
-        checked_suffix(path, self.mesh)
-        if self.size:
-            check_size(*self.size)
-        for file in (path, *[_seen_path(path)] * self.seen):
-            if file.exists() and not self.overwrite:
-                raise UserError(f"{file} already exists; choose another --out or add --overwrite")
-
-    def write(self, shape: Shape, path: Path) -> None:
-        if self.seen:  # first, since it may show why a shape is empty
-            with staged(_seen_path(path)) as draft:
-                shape.seen_picture().save(draft)
-        (shape.scaled(*self.size) if self.size else shape).save(path, self.mesh)
+from recon_jax.inference.output import SEEN_ENDING, Output
 
 
 def find_objects(folder: Path, separate: bool) -> dict[str, Views]:
     """By name: each picture at the top, and each subfolder's together unless `separate`."""
     notes: list[str] = []
-    photos = [p for p in list_photos(folder, notes) if not p.file.name.endswith(_SEEN)]
+    photos = [p for p in list_photos(folder, notes) if not p.file.name.endswith(SEEN_ENDING)]
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
     groups: dict[Path, list[Photo]] = collections.defaultdict(list)
@@ -84,7 +52,3 @@ def predict_objects(
         except UserError as error:
             tqdm.write(f"Skipped {path}: {error}", sys.stderr)
     return written
-
-
-def _seen_path(path: Path) -> Path:
-    return path.with_name(path.stem + _SEEN)

@@ -52,6 +52,8 @@ def serve(model: Model, port: int | None) -> None:
             print(f"Open {url} in a browser; Ctrl-C stops it", flush=True)
             while True:
                 time.sleep(1)
+        except KeyboardInterrupt:
+            print("Stopped")
         finally:
             page.close(verbose=False)
 
@@ -82,7 +84,7 @@ def _page(model: Model, folder: Path) -> gr.Blocks:
             files = gr.File(label="Pictures of one object", file_count="multiple")
             size = gr.Number(label="Longest side, in any unit (optional)", value=lambda: None)
             mesh = gr.Checkbox(True, label="Closed mesh", visible=model.method.truth == "points")
-            seen = gr.Image(label="What the model saw", interactive=False, format="png", buttons=[])
+            seen = gr.Image(label="What the model saw", interactive=False, format="png", height=200)
             notes = gr.Textbox(label="Notes", interactive=False)  # text, never markup
         with gr.Column(scale=2):
             plot = gr.Plot(label="Shape")

@@ -1,6 +1,7 @@
 """A reconstructed shape, and the files that it can be saved as."""
 
 import dataclasses
+import functools
 import math
 import os
 from pathlib import Path
@@ -68,12 +69,7 @@ class Shape:
     def mesh(self) -> Surface:
         """(N, 3) `vertices` and (F, 3) `faces`, closed and facing outwards."""
         self._check_not_empty()
-        if self.voxels is None:
-            from recon_jax.inference.meshing import cloud_surface  # SciPy would slow `predict`
-
-            return cloud_surface(self.points)
-        vertices, faces = framed_surface(self.voxels)
-        return Surface(self.scale * vertices, faces)
+        return Surface(*map(np.copy, self._surface))
 
     def scaled(self, size: float, side: str = "longest") -> Self:
         """The same shape, whose "longest" side, "width", "height" or "depth" is `size` long."""
@@ -114,6 +110,15 @@ class Shape:
         from recon_jax.inference.viewer import show
 
         show(self.figure(mesh))
+
+    @functools.cached_property
+    def _surface(self) -> Surface:
+        if self.voxels is None:
+            from recon_jax.inference.meshing import cloud_surface  # SciPy would slow `predict`
+
+            return cloud_surface(self.points)
+        vertices, faces = framed_surface(self.voxels)
+        return Surface(self.scale * vertices, faces)
 
     def _check_not_empty(self, consequence: str = "") -> None:
         if self.is_empty:

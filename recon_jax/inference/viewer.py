@@ -12,6 +12,10 @@ from data_prep.files import cache_folder, digest, staged
 from data_prep.surfaces import Surface
 
 PLOT_OPTIONS = {"displayModeBar": False, "responsive": True}
+_LIGHT = {
+    "lighting": {"ambient": 0.4, "diffuse": 0.6, "specular": 0.05, "facenormalsepsilon": 0},
+    "lightposition": {"x": 1e5, "y": 6e4, "z": 4e4},
+}
 _SHADES = [[0, "#143282"], [1, "#78b4dc"]]
 
 
@@ -30,7 +34,7 @@ def figure(shapes: Sequence[np.ndarray | Surface], reach: float = 0.5) -> go.Fig
         yaxis=axis,
         zaxis=axis,
         aspectmode="cube",
-        camera={"eye": {"x": 1.0, "y": 0.7, "z": 0.55}},
+        camera={"eye": {"x": 1.1, "y": 0.8, "z": 0.6}},
     )
     return result.update_layout(
         template="none", showlegend=False, hovermode=False, margin=dict.fromkeys("lrtb", 0)
@@ -55,9 +59,6 @@ def _trace(shape: np.ndarray | Surface) -> go.Mesh3d | go.Scatter3d:
     y, z, x = np.asarray(shape.vertices if isinstance(shape, Surface) else shape, np.float32).T
     if isinstance(shape, Surface):
         i, j, k = shape.faces.T
-        light = {"ambient": 0.55, "diffuse": 0.6, "specular": 0.05, "facenormalsepsilon": 0}
-        return go.Mesh3d(
-            x=x, y=y, z=z, i=i, j=j, k=k, color="#6496cd", flatshading=True, lighting=light
-        )
+        return go.Mesh3d(x=x, y=y, z=z, i=i, j=j, k=k, color="#6496cd", flatshading=True, **_LIGHT)
     marker = {"size": 2, "color": z, "colorscale": _SHADES}
     return go.Scatter3d(x=x, y=y, z=z, mode="markers", marker=marker)
