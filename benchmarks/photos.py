@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import recon_jax
 from benchmarks.timing import print_row
@@ -41,19 +41,22 @@ if __name__ == "__main__":
     scenes, rng = Backgrounds.generated(arguments.split), np.random.default_rng(0)
     print_row(["Object's share of the height", "Whole photo", "Found", "True box", "True mask"])
     print_row(["---"] * 5)
-    for share in (0.25, 0.5, 0.9):
+    for share in (0.25, 0.5, 0.9, None):
         ways: list[list[Views]] = [[], [], [], []]
         for number, record in enumerate(records):
-            layer = placed(record.views[0], share, rng)
+            layer = placed(record.views[0], share or 0.6, rng)
             photo = scenes.picture(number).resize(_SIZE).convert("RGBA")
             photo.alpha_composite(layer)
-            ways[0].append(Views.of(photo, boxes=(0, 0, *_SIZE)))
+            if not share:
+                box = object_box(layer)
+                photo, layer = photo.crop(box), layer.crop(box)
+            ways[0].append(Views.of(photo, boxes=(0, 0, *photo.size)))
             ways[1].append(Views.of(photo))
             ways[2].append(Views.of(photo, boxes=object_box(layer)))
-            ways[3].append(Views.of(photo, masks=layer))
+            ways[3].append(Views.of(ImageOps.expand(layer, 8)))
         cells = []
         for objects in ways:
             pairs = zip(model.reconstruct_many(objects), records, strict=True)
             scores = [point_scores(s.points, r.points)["chamfer"] for s, r in pairs]
             cells.append(with_margin(interval(scores), 2))
-        print_row([f"{share:.0%}", *cells])
+        print_row([f"{share:.0%}" if share else "Cropped to it", *cells])

@@ -38,11 +38,14 @@ def test_a_busy_scene_is_not_taken_for_a_backdrop(seed):
     assert not has_outline(load_picture(scenes.generated(seed)))
 
 
-def test_the_strongest_region_stands_out_and_a_faint_or_tiny_one_does_not():
+def test_the_strongest_region_stands_out():
     scores = np.full((16, 16), 0.1)
     scores[2:6, 9:12], scores[12, 3] = 0.6, 0.7
-    np.testing.assert_array_equal(standing_out(scores), [[9, 2], [12, 6]])
-    assert standing_out(scores / 3) is None and standing_out(scores[8:]) is None
+    corners, *rest = standing_out(scores)
+    np.testing.assert_array_equal(corners, [[9, 2], [12, 6]])
+    assert rest == pytest.approx([12, 0.5 - 0.6 / 244, 0])
+    scores[14:] = 0.3
+    assert standing_out(scores).rivalry == pytest.approx(0.2 / 0.5)
     assert standing_out(np.ones((16, 16))) is None
 
 
@@ -60,11 +63,15 @@ def test_the_small_presets_find_an_object_in_a_busy_photo_and_leave_a_crop_whole
         photo.paste(view, place := (40 + 70 * seed, 250 - 40 * seed), view)
         marked = Image.new("L", photo.size)
         marked.paste(view.getchannel("A"), place)
-        # The object's share of the frame, against that of a frame around its true box.
         box = framer._finder(photo.convert("RGBA")) or (0, 0, *photo.size)
         inside = np.asarray(marked.crop(box)).sum() / np.asarray(marked).sum()
-        shares.append((inside, max(view.size) / max(np.ptp(np.reshape(box, (2, 2)), axis=0))))
-        tight = framer(Views.of(photo, boxes=marked.getbbox())).pixels[0]
-        np.testing.assert_array_equal(framer(Views.of(tight)).pixels[0], tight)
-    inside, filled = np.median(shares, axis=0)
+        side = max(np.ptp(np.reshape(box, (2, 2)), axis=0))
+        crop = photo.crop(marked.getbbox()).convert("RGBA")
+        kept = np.ptp(np.reshape(framer._finder(crop) or (0, 0, *crop.size), (2, 2)), axis=0)
+        shares.append((inside, max(view.size) / side, max(kept) / max(crop.size)))
+        np.testing.assert_array_equal(
+            *(framer(Views.of(photo, boxes=b)).pixels for b in (None, box))
+        )
+    inside, filled, kept = np.median(shares, axis=0)
     assert inside > 0.9 and filled > 0.7  # in the whole photo it fills a quarter
+    assert kept == 1

@@ -21,6 +21,7 @@ CHANGES = {
 COLAB = """
 import pathlib, sys, types
 colab = sys.modules["google.colab"] = types.ModuleType("google.colab")
+colab.output = None  # JAX imports it
 colab.drive = types.SimpleNamespace(mount=lambda at: pathlib.Path(at, "mounted").touch())
 """
 

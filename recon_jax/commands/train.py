@@ -44,7 +44,8 @@ def _train(arguments: argparse.Namespace) -> None:
     truth = method_class(settings.method).truth
     if rows := dataset.rows_with(truth, split, settings.data.category):
         views = sorted({1, min(settings.data.views, *(row.views for row in rows))})
-        for cluttered in settings.data.clutter_kinds:
+        # A picture that has its own background cannot be put on another.
+        for cluttered in [False] if all(r.opaque for r in rows) else settings.data.clutter_kinds:
             options = {"views": views, "cluttered": cluttered}
             report_run(workdir, arguments.data, split, trust_code=True, **options)
     following = ["recon-jax", "predict", str(workdir), "IMAGE", "--out", "shape.ply"]

@@ -157,5 +157,5 @@ def _licences(config: Mapping[str, Any]) -> Iterator[str]:
         yield f"An encoder has or started from the weights of {markdown_text(source)}, {licence}."
     if start := config["warm_start"]:
         yield f"Training started from {markdown_text(start)}, whose terms apply too."
-    subject = "The rest" if sources or start else "It holds no published weights. All"
-    yield f"{subject} was trained by its author, on whose terms and data's it may be used."
+    subject = "The other weights" if sources or start else "It holds no published weights. Its own"
+    yield f"{subject} are under the terms of whoever trained it, and of their training data."
