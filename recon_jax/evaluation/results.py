@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,10 +24,9 @@ _PREVIEWED = 8
 
 
 class Attempt(NamedTuple):
-    """One object: its first (S, S, 4) view, a shape for each count of views, and its baselines."""
+    """One object, with a shape for each count of views."""
 
     row: Row
-    pixels: np.ndarray
     shapes: list[Shape]
     baselines: dict[str, np.ndarray]
 
@@ -57,7 +57,8 @@ class Trial:
 
     def score(
         self,
-        attempts: Callable[[list[Row]], Iterable[Attempt]],
+        attempts: Iterable[Attempt],
+        picture: Callable[[Row], np.ndarray],
         path: Path,
         about: dict[str, Any],
         protocol: dict[str, Any],
@@ -65,21 +66,30 @@ class Trial:
         """Writes `path` and its .png and .html, and returns its content.
 
         Args:
-            attempts: Predicts those objects.
+            attempts: One for each of `rows`, in order.
+            picture: Gives an object's first view as the model saw it, (S, S, 4).
             path: A .json file.
             about: What made the predictions.
             protocol: What else a reader of the scores must know.
         """
-        rows, scores, columns = self.rows(), [], {}
+        rows, scores, columns, places = self.rows(), [], {}, []
         shown = _previewed(rows)
-        for attempt in attempts(rows):
-            row, _, shapes, baselines = attempt
-            names = {"id": row.id, "category": row.category}
-            names |= {"shape": row.shape} if row.shape else {}
-            judged = judge(self.dataset.record(row), shapes, baselines, self.point_cells)
-            scores.append([names | each for each in judged])
-            if row in shown:
-                columns[row] = self._column(attempt)
+        with tempfile.TemporaryFile() as kept:  # any shape may turn out to be the median
+            for attempt in attempts:
+                row, shapes, baselines = attempt
+                names = {"id": row.id, "category": row.category}
+                names |= {"shape": row.shape} if row.shape else {}
+                judged = judge(self.dataset.record(row), shapes, baselines, self.point_cells)
+                scores.append([names | each for each in judged])
+                places.append(kept.tell())
+                np.save(kept, _geometry(shapes[0]))
+                if row in shown:
+                    columns[row] = Column(picture(row), self._drawn(attempt))
+            exhibits = []
+            for rank, number in exhibited([each[0] for each in scores]).items():
+                kept.seek(places[number])
+                seen = picture(rows[number]), np.load(kept), self._truth(rows[number])
+                exhibits.append(Exhibit(rank, scores[number][0], *seen))
         results = [
             {"views": count, **summarise(objects), "objects": list(objects)}
             for count, objects in zip(self.views, zip(*scores, strict=True), strict=True)
@@ -90,14 +100,6 @@ class Trial:
         write_json(path, report)
         with staged(path.with_suffix(".png")) as draft:
             draw_sheet([columns[row] for row in shown]).save(draft)
-        # Predicting three again is cheaper than keeping every shape until they are ranked.
-        objects = [each[0] for each in scores]
-        ranked = exhibited(objects)
-        again = attempts([rows[number] for number in ranked.values()])
-        exhibits = [
-            Exhibit(rank, objects[number], a.pixels, _geometry(a.shapes[0]), self._truth(a.row))
-            for (rank, number), a in zip(ranked.items(), again, strict=True)
-        ]
         write_page(path.with_suffix(".html"), report, exhibits)
         return report
 
@@ -116,7 +118,7 @@ class Trial:
             **own,
         }
 
-    def _column(self, attempt: Attempt) -> Column:
+    def _drawn(self, attempt: Attempt) -> dict[str, np.ndarray]:
         """With the predictions from the fewest and the most views."""
         predicted = {
             f"from {count} view{'s' * (count > 1)}": _geometry(shape)
@@ -124,7 +126,7 @@ class Trial:
             if count in (min(self.views), max(self.views))
         }
         baselines = with_retrieved(attempt.baselines, attempt.shapes[0])
-        return Column(attempt.pixels, baselines | predicted | {"truth": self._truth(attempt.row)})
+        return baselines | predicted | {"truth": self._truth(attempt.row)}
 
     def _truth(self, row: Row) -> np.ndarray:
         return self.dataset.truth(self.truth, row, PROTOCOL.points)

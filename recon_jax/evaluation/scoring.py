@@ -1,8 +1,7 @@
 """Scores a run on a split, or the shapes that another program predicted for it."""
 
 import dataclasses
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -74,8 +73,15 @@ def evaluate(
         protocol["backgrounds_fingerprint"] = behind.fingerprint
     if settings.warm_start:
         protocol["warm_start"] = settings.warm_start
+
+    def framed(row: Row, count: int) -> np.ndarray:
+        pixels = model.frame_views(dataset.record(row).views[:count])
+        rng = np.random.default_rng(stable_integer(row.id))  # the same for every model
+        return np.stack([behind.behind(view, rng) for view in pixels]) if behind else pixels
+
     return trial.score(
-        functools.partial(_attempts, model, trial, true_category, behind),
+        _attempts(model, trial, true_category, framed),
+        lambda row: framed(row, 1)[0],
         folder.evaluation(split, behind is not None),
         {"method": settings.method, "weights": load_metadata(folder.weights)["origin"]},
         protocol | method.protocol(),
@@ -107,18 +113,21 @@ def evaluate_shapes(
         )
     shapes.check_frame(list(files.values()))
 
-    def attempts(rows: list[Row]) -> Iterator[Attempt]:
-        for row in tqdm(rows, "evaluate", leave=False, unit="shape", disable=None):
-            shape, pictures = shapes.read(files[row.id]), dataset.record(row).views
-            if (shape.voxels is not None) != is_grid:
+    def attempts() -> Iterator[Attempt]:
+        for row in tqdm(trial.rows(), "evaluate", leave=False, unit="shape", disable=None):
+            if ((shape := shapes.read(files[row.id])).voxels is not None) != is_grid:
                 raise UserError(f"{shapes.folder} holds both grids and other shapes; keep one kind")
-            pixels = frame(load_picture(pictures[0]), 160, "object") if pictures else _NO_PICTURE
-            yield Attempt(row, pixels, [shape], {})
+            yield Attempt(row, [shape], {})
+
+    def picture(row: Row) -> np.ndarray:
+        pictures = dataset.record(row).views
+        return frame(load_picture(pictures[0]), 160, "object") if pictures else _NO_PICTURE
 
     assert sample is not None
     own = {"threshold": shapes.threshold} if is_grid else {"predicted_points": len(sample.points)}
     return trial.score(
-        attempts,
+        attempts(),
+        picture,
         RunFolder(shapes.folder).evaluation(split),
         {"method": shapes.folder.resolve().name, "weights": None},
         {"frame": shapes.frame, **dataclasses.asdict(shapes.axes), **own},
@@ -163,17 +172,12 @@ def _attempts(
     model: Model,
     trial: Trial,
     true_category: bool,
-    backgrounds: Backgrounds | None,
-    rows: list[Row],
+    framed: Callable[[Row, int], np.ndarray],
 ) -> Iterator[Attempt]:
     method, most = model.method, max(trial.views)
-    chunks = list(padded_chunks(rows, max(1, PICTURES_AT_ONCE // most)))
+    chunks = list(padded_chunks(trial.rows(), max(1, PICTURES_AT_ONCE // most)))
     for chunk, count in tqdm(chunks, "evaluate", leave=False, unit="batch", disable=None):
-        pixels = np.stack([model.frame_views(trial.dataset.record(r).views[:most]) for r in chunk])
-        if backgrounds:
-            for row, framed in zip(chunk, pixels, strict=True):
-                rng = np.random.default_rng(stable_integer(row.id))  # the same for every model
-                framed[:] = [backgrounds.behind(view, rng) for view in framed]
+        pixels = np.stack([framed(row, most) for row in chunk])
         told = [row.category if true_category else None for row in chunk]
         by_count = list(model.reconstruct_batch(pixels, told, trial.views))
         for index, row in enumerate(chunk[:count]):
@@ -181,4 +185,4 @@ def _attempts(
             # A baseline is told the true category, which can only help it.
             category = row.category if row.category in model.categories else shapes[0].category
             baselines = method.baselines(model.variables, method.category_number(category))
-            yield Attempt(row, pixels[index, 0], shapes, baselines)
+            yield Attempt(row, shapes, baselines)
