@@ -74,7 +74,8 @@ def test_evaluation_scores_what_prediction_gives_and_encodes_each_view_once(
     jax.effects_barrier()
     assert encoded == [(5, 3), (5, 3)]  # 8 objects, padded to two chunks
     report, printed = json.loads((copy / "eval" / "test.json").read_text()), capsys.readouterr().out
-    rows = {line.split()[0]: line.split()[1:] for line in printed.splitlines()[:-7] if line}
+    tables = printed.partition("IoU from")[0]
+    rows = {line.split()[0]: line.split()[1:] for line in tables.splitlines() if line}
     assert report["protocol"]["threshold"] == model.settings.model.threshold
     for column, result in enumerate(report["results"]):
         grids = [(model.reconstruct(r.views[: result["views"]]).voxels, r.voxels) for r in records]
