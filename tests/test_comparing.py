@@ -14,6 +14,7 @@ from support import reference_chamfer, succeed, write
 import recon_jax
 from recon_jax import markup
 from recon_jax.data.dataset import Dataset
+from recon_jax.evaluation.foreign import ShapeFolder
 from recon_jax.evaluation.scoring import evaluate
 from recon_jax.evaluation.summary import interval, summarise
 from recon_jax.inference.shape import Shape
@@ -69,6 +70,13 @@ def test_other_frames_are_refused_until_they_are_explained(data, truths, tmp_pat
     cad = clouds(tmp_path / "cad", truths, lambda p: 700 * p[:, [0, 2, 1]] * [1, -1, 1] + 40)
     assert "add --frame fit" in refusal("evaluate", "--shapes", cad, "--data", data)
     np.testing.assert_allclose(scored(cad, data, "--up=z", "--frame=fit"), expected, atol=0.6)
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".obj", ".glb"])
+def test_a_cloud_is_read_from_any_format(suffix, truths, tmp_path):
+    points = next(iter(truths.values())).points[:2048]
+    file = write(tmp_path / f"a{suffix}", trimesh.PointCloud(points))
+    np.testing.assert_allclose(ShapeFolder(tmp_path).read(file).points, points, atol=1e-6)
 
 
 def test_meshes_and_probabilities(data, truths, tmp_path, refusal):

@@ -71,6 +71,19 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage, tmp_path, caps
     assert (tmp_path / "2").exists()
 
 
+@pytest.mark.parametrize(
+    "damage", [empty_every_file, lambda folder: shutil.rmtree(folder / "default")]
+)
+def test_a_damaged_older_checkpoint_is_in_nobodys_way(damage, tmp_path):
+    for step in (1, 2):
+        Checkpoints(tmp_path).save(step, state(step))
+    damage(tmp_path / "1")
+    checkpoints = Checkpoints(tmp_path)
+    assert_trees_equal(checkpoints.restore(state(0)), state(2))
+    checkpoints.save(3, state(3))
+    assert sorted(folder.name for folder in tmp_path.iterdir()) == ["2", "3"]
+
+
 def test_a_stop_waits_for_the_end_of_its_block():
     before, reached = signal.getsignal(signal.SIGTERM), []
     with pytest.raises(Stopped), deferred_stop() as must_stop:

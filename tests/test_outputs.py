@@ -110,7 +110,7 @@ def test_a_folder_gives_what_each_object_gives_alone(stored, records, tmp_path, 
     expected = {
         "a.png": [write(folder / "a.png", records[0].views[0])],
         "a.WEBP": [write(folder / "a.WEBP", Image.fromarray(view))],
-        "v1.2": [write(folder / "v1.2.png", records[1].views[0])],
+        "v1.2_seen": [write(folder / "v1.2_seen.png", records[1].views[0])],
         "sets/b": [write(folder / f"sets/b/{n}.png", v) for n, v in enumerate(records[2].views)],
         "masked": [view],
     }

@@ -1,5 +1,6 @@
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from support import TINY, assert_trees_equal, succeed, train_words
@@ -27,6 +28,16 @@ def test_parameters_follow_their_names_and_categories_their_own(run, model, caps
     np.testing.assert_array_equal(own, np.stack(columns, axis=1))
     printed = capsys.readouterr().out
     assert "New categories: boat" in printed and "Started afresh: params/decoder/" in printed
+
+
+@pytest.mark.parametrize("name", ["voxel_run", "guided_run"])
+def test_the_other_methods_take_every_parameter(name, stored):
+    model = recon_jax.load(run := stored(name))
+    method = build_method(model.settings.model_copy(update={"warm_start": str(run)}), ("boat",))
+    start, _ = read_start(method, load_variables(run / "encoder.safetensors"))
+    found = warmed(method, jax.tree.map(np.zeros_like, model.variables), start)
+    assert_trees_equal(found["params"], model.variables["params"])
+    assert not np.any(found.get("mean_shapes", {}).get("grids"))
 
 
 def test_a_start_of_another_method_or_none_is_refused(stored, data, tmp_path, refusal):

@@ -11,13 +11,13 @@ from data_prep.files import comparable_name
 from data_prep.sources.photo_folder import Photo, list_photos
 from recon_jax.inference.framer import Views
 from recon_jax.inference.model import Model
-from recon_jax.inference.output import SEEN_ENDING, Output
+from recon_jax.inference.output import Output, is_seen_picture
 
 
 def find_objects(folder: Path, separate: bool) -> dict[str, Views]:
     """By name: each picture at the top, and each subfolder's together unless `separate`."""
     notes: list[str] = []
-    photos = [p for p in list_photos(folder, notes) if not p.file.name.endswith(SEEN_ENDING)]
+    photos = [p for p in list_photos(folder, notes) if not is_seen_picture(folder / p.file)]
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
     groups: dict[Path, list[Photo]] = collections.defaultdict(list)

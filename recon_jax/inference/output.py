@@ -5,9 +5,9 @@ from pathlib import Path
 
 from data_prep.errors import UserError
 from data_prep.files import staged
-from recon_jax.inference.shape import Shape, check_size, checked_suffix
+from recon_jax.inference.shape import SUFFIXES, Shape, check_size, checked_suffix
 
-SEEN_ENDING = "_seen.png"
+_SEEN_ENDING = "_seen.png"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,5 +39,11 @@ class Output:
         (shape.scaled(*self.size) if self.size else shape).save(path, self.mesh)
 
 
+def is_seen_picture(file: Path) -> bool:
+    """Whether `predict` wrote it, beside a shape."""
+    stem = file.name.removesuffix(_SEEN_ENDING)
+    return stem != file.name and any(file.with_name(stem + s).exists() for s in SUFFIXES)
+
+
 def _seen_path(path: Path) -> Path:
-    return path.with_name(path.stem + SEEN_ENDING)
+    return path.with_name(path.stem + _SEEN_ENDING)
