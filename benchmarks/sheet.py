@@ -1,4 +1,4 @@
-"""Draws what several runs predict from the same objects, as in the docs' pictures."""
+"""Draws what several runs predict from the same objects."""
 
 import argparse
 from pathlib import Path

@@ -1,6 +1,7 @@
 """Shape files, sizes and viewers, for clouds and grids alike."""
 
 import io
+import sys
 import webbrowser
 
 import numpy as np
@@ -147,6 +148,7 @@ def test_many_objects_come_in_order_and_lazily(stored, records):
 def test_show_opens_a_page_or_says_where_it_is(monkeypatch, capsys):
     opened = []
     monkeypatch.setattr(webbrowser, "open", opened.append)
+    monkeypatch.setitem(sys.modules, "ipykernel", None)  # importing it makes no notebook
     CLOUD.show()
     assert opened[0].removeprefix("file://") in capsys.readouterr().out
     (trace,) = CLOUD.figure().data

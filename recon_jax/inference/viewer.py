@@ -43,7 +43,8 @@ def figure(shapes: Sequence[np.ndarray | Surface], reach: float = 0.5) -> go.Fig
 
 def show(plot: go.Figure) -> None:
     """In the notebook if there is one, and else in the browser."""
-    if "ipykernel" in sys.modules:
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
         plot.show(config=PLOT_OPTIONS)
         return
     # Plotly's own way waits for a browser to ask for the page, which on a server none does.
