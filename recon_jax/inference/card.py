@@ -7,6 +7,7 @@ from typing import Any
 from data_prep.errors import parsing
 from recon_jax.inference.model import Model
 from recon_jax.markup import markdown_table, markdown_text, with_margin
+from recon_jax.settings import code_named
 from recon_jax.training.run_folder import load_metadata
 
 # As each repository's own card states it.
@@ -82,7 +83,7 @@ def model_card(model: Model, config: Mapping[str, Any], counts: Sequence[int]) -
         most=method.most_views,
         output="a 32³ voxel grid" if method.truth == "voxels" else "a point cloud",
         categories=markdown_text(", ".join(model.categories)),
-        trust=", trust_code=True" * model.names_code,
+        trust=", trust_code=True" * any(code_named(config)),
         scores=_scores(model),
         shapes=shapes_held(model),
         licences="\n".join(f"- {line}" for line in _licences(config)),

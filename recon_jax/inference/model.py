@@ -24,7 +24,7 @@ from recon_jax.inference.framer import Framed, Framer, Views
 from recon_jax.inference.predictor import Found, Predictor, RetrievingPredictor
 from recon_jax.inference.shape import Shape
 from recon_jax.methods import build_method, checked_settings
-from recon_jax.settings import check_trusted, code_named
+from recon_jax.settings import check_trusted
 from recon_jax.training.run_folder import (
     ExportFolder,
     RunFolder,
@@ -46,7 +46,6 @@ class Model:
 
     Attributes:
         categories: The names of the training categories, then those of any added shapes.
-        names_code: Whether it needs a part or a method of the user's own.
         index: The shapes that it retrieves from, if it does.
     """
 
@@ -55,7 +54,6 @@ class Model:
         self.folder, self.description = folder, folder.description()
         if not folder.weights.exists():
             raise UserError(f"{folder.path} has no weights yet; resume its training first")
-        self.names_code = any(code_named(self.description.config))
         if not trust_code:
             check_trusted(self.description.config, folder.path)
         self.settings = checked_settings(self.description.config)
