@@ -14,7 +14,7 @@ test-slow: .venv/has-test .venv/has-peers .venv/has-beam .venv/has-step .venv/ha
 
 test-newest: .venv/has-drivers
 	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) .venv/newest
-	$(BIN)/uv pip install --quiet --python .venv/newest --editable '.[test]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/newest --editable '.[test]'
 	.venv/newest/bin/python -c 'import sys, jax; print(sys.version, "with JAX", jax.__version__)'
 	.venv/newest/bin/pytest
 

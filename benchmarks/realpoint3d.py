@@ -3,24 +3,21 @@
 The weights and the index's features are random, which does not change the time.
 """
 
-import argparse
 import functools
 import pickle
-from collections.abc import Callable
+import types
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.clouds import cloud_pairs
-from benchmarks.contest import Timed, compare, our_step, twin_step
-from benchmarks.timing import median_seconds
+from benchmarks.contest import Counted, Timed, compare, fastest, our_step, twin_step
 
 _TITLES = {
     "step": "Step, batch {0.batch}",
     "new": "Network, given a match not seen before",
     "given": "Network, given a match seen before",
-    "retrieval": "Retrieval, {0.shapes:,} shapes",
     "whole": "Whole prediction, {0.shapes:,} shapes",
 }
 
@@ -28,7 +25,7 @@ _TITLES = {
 class Work(NamedTuple):
     kind: str
     batch: int = 0
-    shapes: int = 1
+    shapes: int = 3
 
     def __str__(self) -> str:
         return _TITLES[self.kind].format(self)
@@ -68,21 +65,22 @@ def write_weights(path: Path) -> Timed:
 
 
 def read_vgg(work: Work, weights: Path) -> dict:
-    is_needed = work.kind in ("retrieval", "whole")
-    return pickle.loads(weights.with_suffix(".vgg").read_bytes()) if is_needed else {}
+    return pickle.loads(weights.with_suffix(".vgg").read_bytes()) if work.kind == "whole" else {}
 
 
 def ours(work: Work, weights: Path) -> Timed:
+    from benchmarks.operation_counts import count_operations
     from recon_jax.data.front_end import FrontEnd
     from recon_jax.data.shape_index import Name, ShapeIndex
     from recon_jax.inference.predictor import RetrievingPredictor
 
     method, inputs, variables = paper_method(), work.inputs(), pickle.loads(weights.read_bytes())
     if work.batch:
-        return our_step(method, variables, inputs)
+        return our_step(method, "train", variables, inputs)
     pixels, front_end = inputs["pictures"], FrontEnd(method.settings.encoder, {})
     vgg = read_vgg(work, weights)
-    describer = vgg and method.describer(vgg, front_end)
+    unused = types.SimpleNamespace(variables={}, apply=None)
+    describer = method.describer(vgg, front_end) if vgg else unused
     names = [Name(str(number), "object", str(number)) for number in range(work.shapes)]
     clouds = np.broadcast_to(inputs["retrieved"], (work.shapes, 1024, 3))
     index = ShapeIndex(names, work.features(), clouds, "", 137)
@@ -94,39 +92,38 @@ def ours(work: Work, weights: Path) -> Timed:
             predictor.use(index)  # which forgets the shapes seen
         return predictor.given(pixels, np.zeros(1, int)).points
 
-    if work.kind == "retrieval":
-        return lambda: index.search(describer(front_end(pixels)), 3)[1]
-    if work.kind == "whole":
-        return lambda: next(predictor(pixels, [None], [1])).prediction.points
-    return given
+    pictures, cloud = np.asarray(front_end(pixels)), inputs["retrieved"]
+    operations = count_operations(method.reconstruct, variables, pictures, cloud)
+    if work.kind != "new":
+        operations -= count_operations(method.encode_shapes, variables, cloud)
+    if work.kind != "whole":
+        return Counted(given, operations)
+    operations += count_operations(describer.apply, vgg["retrieval"], pictures)
+    operations += 2 * index.features.size
+    return Counted(lambda: next(predictor(pixels, [None], [1])).prediction.points, operations)
 
 
 def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
     import torch
     from torch.nn import functional
 
-    from benchmarks.twins.realpoint3d import VGG, Twin, squared_chamfer, standardised
-
-    def fastest(function: Callable) -> Callable:
-        if not compiled:
-            return function
-        return torch.compile(torch.autocast(device, torch.bfloat16)(function))
+    from benchmarks.twins import chamfer, standardised
+    from benchmarks.twins.realpoint3d import VGG, Twin
 
     inputs = work.inputs()
-    torch.backends.cudnn.benchmark = True
     model = Twin(pickle.loads(weights.read_bytes())).to(device).train(bool(work.batch))
-    generate, encode_shape = fastest(model), fastest(model.encode_shape)
+    generate, encode_shape = (fastest(f, compiled, device) for f in (model, model.encode_shape))
 
     def loss(pictures: torch.Tensor, points: torch.Tensor, retrieved: torch.Tensor) -> torch.Tensor:
         found = generate(standardised(pictures[:, 0]), encode_shape(retrieved))
-        return 1000 * squared_chamfer(found.float(), points) + model.penalty()
+        return 1000 * chamfer(found.float(), points, squared=True) + model.penalty()
 
     if work.batch:
         return twin_step(loss, torch.optim.Adam(model.parameters(), fused=True), inputs, device)
     cloud = torch.from_numpy(inputs["retrieved"]).to(device)
-    code = functools.cache(lambda number: encode_shape(cloud))
+    code = functools.cache(lambda number: encode_shape(cloud).clone())
     if variables := read_vgg(work, weights):
-        describe = fastest(VGG.on(variables["retrieval"]["params"]).to(device))
+        describe = fastest(VGG.on(variables["retrieval"]["params"]).to(device), compiled, device)
         features = torch.from_numpy(work.features()[:, 0]).to(device).float()
 
     @torch.no_grad()
@@ -135,8 +132,6 @@ def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
         if variables:
             feature = describe(functional.interpolate(picture, 224, mode="bilinear")).float()
             best = (features @ functional.normalize(feature)[0]).topk(3)
-            if work.kind == "retrieval":
-                return best.values.cpu().numpy()
             number = int(best.indices[0])
         if work.kind == "new":
             code.cache_clear()
@@ -145,37 +140,7 @@ def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
     return predict
 
 
-def print_limits() -> None:
-    """What bounds a prediction: VGG-16 multiplies, and the network reads each weight once."""
-    import jax
-
-    from recon_jax.compiling import fast_jit
-
-    square, tall, product = (
-        jax.numpy.ones((2048, 2048)),
-        jax.numpy.ones((9216, 2048)),
-        fast_jit(jax.numpy.matmul),
-    )
-    seconds = median_seconds(
-        {
-            "square": lambda: product(square, square).block_until_ready(),
-            "tall": lambda: product(tall, square[0]).block_until_ready(),
-        }
-    )
-    print(f"\nMatrix products: {2 * 2048**3 / seconds['square'] / 1e9:,.0f} GFLOP/s")
-    print(f"{tall.nbytes / 1e6:.0f} MB of weights times a vector: {1000 * seconds['tall']:.1f} ms")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, nargs="*", default=[4, 32], help="of a step")
-    parser.add_argument("--shapes", type=int, nargs="*", default=[500, 50_000], help="in the index")
-    arguments = parser.parse_args()
-    works = [Work("step", batch) for batch in arguments.batches] + [Work("given"), Work("new")]
-    works += [Work(kind, shapes=n) for kind in ("retrieval", "whole") for n in arguments.shapes]
-    compare(works, write_weights, ours, twin)
-    print_limits()
-
-
 if __name__ == "__main__":
-    main()
+    works = [Work("step", 4), Work("step", 32), Work("given"), Work("new")]
+    works += [Work("whole", shapes=count) for count in (500, 50_000)]
+    compare(works, write_weights, ours, twin)

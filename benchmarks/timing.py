@@ -2,13 +2,15 @@
 
 import functools
 import os
-import platform
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from statistics import median
+from typing import Any
+
+import cpuinfo
 
 SETTLE_SECONDS = 0.2  # idle OpenMP threads spin for a while, which would slow the next contender
 _ROUND_SECONDS = 0.5
@@ -37,26 +39,46 @@ def median_seconds(
     return {name: median(values) for name, values in times.items()}
 
 
-def against_ours(seconds: Mapping[str, float], digits: int = 1) -> list[str]:
-    """Each time in milliseconds, with how many times that of "ours" a peer's is."""
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:,.{2 if seconds < 0.001 else 1 if seconds < 0.1 else 0}f} ms"
+
+
+def against_ours(seconds: Mapping[str, float]) -> list[str]:
+    """Each time, with how many times that of "ours" a peer's is."""
     return [
-        f"{1000 * value:,.{digits}f} ms"
-        + ("" if name == "ours" else f" ({value / seconds['ours']:.1f}×)")
+        milliseconds(value) + ("" if name == "ours" else f" ({value / seconds['ours']:.1f}×)")
         for name, value in seconds.items()
     ]
 
 
+def compile_timed(jitted: Any, *arguments: Any) -> tuple[Any, list[str]]:
+    """The compiled function, and the cells of its temporaries and of its compilation's time."""
+    started = time.perf_counter()
+    compiled = jitted.lower(*arguments).compile()
+    seconds, memory = time.perf_counter() - started, compiled.memory_analysis().temp_size_in_bytes
+    return compiled, [f"{memory / 2**20:.1f} MiB", f"{seconds:.1f} s"]
+
+
+def platform_name() -> str:
+    """What JAX finds: "cpu", "gpu" or "tpu"."""
+    return _device()[0]
+
+
 @functools.cache
-def gpu_name() -> str | None:
-    """Asks in another process, so that this one loads no framework and holds no GPU memory."""
-    code = "import jax; d = jax.devices()[0]; print(d.device_kind if d.platform == 'gpu' else '')"
-    return subprocess.check_output([sys.executable, "-c", code], text=True).strip() or None
+def _device() -> list[str]:
+    """Asks in another process, so that this one loads no framework and holds no device."""
+    code = "import jax; d = jax.devices()[0]; print(d.platform, d.device_kind)"
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip().split(" ", 1)
 
 
-def print_header(columns: Sequence[str], packages: Sequence[str]) -> None:
+def print_header(columns: Sequence[str], packages: Sequence[str], note: str = "") -> None:
     """Starts a Markdown table, under a line that says what ran it."""
+    cpu = cpuinfo.get_cpu_info()
+    widest = (name for name in ("avx512f", "avx2") if name in cpu.get("flags", ()))
+    host = f"{os.cpu_count()} cores of {cpu['brand_raw']} ({next(widest, cpu['arch'])})"
+    hardware = host if platform_name() == "cpu" else f"One {_device()[1]} with {host}"
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
-    print(f"\n{gpu_name() or f'{os.cpu_count()} {platform.machine()} cores'}; {versions}\n")
+    print(f"\n{'; '.join(filter(None, [hardware, versions, note]))}.\n")
     print_row(columns)
     print_row(["---"] * len(columns))
 

@@ -1,9 +1,5 @@
-"""WGA-SWIN's training step and prediction at the paper's size, beside its PyTorch twin.
+"""WGA-SWIN's training step and prediction at the paper's size, beside its PyTorch twin."""
 
-On a GPU ours computes in bfloat16.
-"""
-
-import argparse
 import pickle
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.contest import Timed, compare, our_step, twin_step
+from benchmarks.contest import Timed, compare, fastest, our_prediction, our_step, twin_step
 
 
 class Work(NamedTuple):
@@ -52,15 +48,10 @@ def write_weights(path: Path) -> Callable[[], None]:
 
 
 def ours(work: Work, weights: Path) -> Timed:
-    from recon_jax.data.front_end import FrontEnd
-    from recon_jax.inference.predictor import Predictor
-
-    method, inputs = paper_method(), work.inputs()
-    variables = pickle.loads(weights.read_bytes())
+    method, variables = paper_method(), pickle.loads(weights.read_bytes())
     if work.batch:
-        return our_step(method, variables, inputs)
-    predictor = Predictor(method, variables, FrontEnd(method.settings.encoder, {}))
-    return lambda: next(predictor(inputs["pictures"], [None], [work.views])).prediction.voxels
+        return our_step(method, "train", variables, work.inputs())
+    return our_prediction(method, variables, work.inputs()["pictures"])
 
 
 def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
@@ -69,16 +60,14 @@ def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
     from benchmarks.twins.wga_swin import Twin, dice_loss
 
     inputs = work.inputs()
-    torch.backends.cudnn.benchmark = True
     model = Twin(pickle.loads(weights.read_bytes())).to(device).train(bool(work.batch))
     optimiser = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0.01, fused=True)
 
     def forward(pictures: torch.Tensor, voxels: torch.Tensor | None = None) -> torch.Tensor:
-        with torch.autocast(device, torch.bfloat16, enabled=compiled):
-            logits = model(pictures)
+        logits = model(pictures)
         return logits > 0 if voxels is None else dice_loss(logits, voxels)
 
-    run = torch.compile(forward, mode="reduce-overhead") if compiled else forward
+    run = fastest(forward, compiled, device)
 
     @torch.no_grad()
     def predict() -> np.ndarray:
@@ -87,16 +76,5 @@ def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
     return twin_step(run, optimiser, inputs, device) if work.batch else predict
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, nargs="*", default=[16], help="of a 3-view step")
-    parser.add_argument(
-        "--views", type=int, nargs="*", default=[1, 3, 8, 20], help="to predict from"
-    )
-    arguments = parser.parse_args()
-    works = [Work(3, batch) for batch in arguments.batches] + list(map(Work, arguments.views))
-    compare(works, write_weights, ours, twin)
-
-
 if __name__ == "__main__":
-    main()
+    compare([Work(3, 2), Work(3, 16), *map(Work, (1, 8, 20))], write_weights, ours, twin)

@@ -11,15 +11,19 @@ from typing import Any, NamedTuple
 
 from benchmarks.timing import SETTLE_SECONDS, one_round
 
+_ENOUGH_SECONDS = 8  # of one contender, after which more rounds add little
 _call: Callable[[], Any]
+_compile_times: list[float] = []
 
 
 class Measure(NamedTuple):
-    """`gibibytes` is the peak on a GPU, or else of the whole process, compilation included."""
+    """`gibibytes` is the peak on a device, or else of the whole process, compilation included."""
 
     seconds: float
     gibibytes: float
     first_result: Any
+    compile_seconds: float
+    operations: int
 
 
 class Worker:
@@ -30,11 +34,25 @@ class Worker:
         self.started = self.process.submit(_start, build, arguments)
 
 
+def time_compilation() -> None:
+    """From here on, this worker adds up the time that JAX takes to lower and compile."""
+    import jax
+
+    def note(event: str, seconds: float, **_: Any) -> None:
+        if event.endswith(("mlir_module_duration", "backend_compile_duration")):
+            _compile_times.append(seconds)
+
+    jax.config.update("jax_enable_compilation_cache", False)
+    jax.monitoring.register_event_duration_secs_listener(note)
+
+
 def measure(workers: Mapping[str, Worker], rounds: int = 5) -> dict[str, Measure]:
     """Lets the workers take turns, so that all meet the same noise, and then ends them."""
     starts = {name: worker.started.result() for name, worker in workers.items()}
     times: dict[str, list[float]] = {name: [] for name in workers}
-    for _ in range(rounds):
+    for number in range(rounds):
+        if number >= 2 and min(map(sum, times.values())) > _ENOUGH_SECONDS:
+            break
         for name, worker in workers.items():
             time.sleep(SETTLE_SECONDS)
             times[name] += worker.process.submit(_round).result()
@@ -42,17 +60,18 @@ def measure(workers: Mapping[str, Worker], rounds: int = 5) -> dict[str, Measure
     for name, worker in workers.items():
         with worker.process:
             found[name] = Measure(
-                median(times[name]), worker.process.submit(_peak).result() / 2**30, starts[name]
+                median(times[name]), worker.process.submit(_peak).result() / 2**30, *starts[name]
             )
     return found
 
 
-def _start(build: Callable[..., Callable[[], Any]], arguments: tuple) -> Any:
+def _start(build: Callable[..., Callable[[], Any]], arguments: tuple) -> tuple[Any, float, int]:
     global _call
     _call = build(*arguments)
     result = _call()
-    _call()  # `torch.compile` records its CUDA graph on the second call
-    return result
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        _call()  # `torch.compile` records its CUDA graph on the second call
+    return result, sum(_compile_times), getattr(_call, "operations", 0)
 
 
 def _round() -> list[float]:

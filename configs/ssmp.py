@@ -20,6 +20,7 @@ def _recipe(steps: int, batch_size: int, learning_rate: float, checkpoints: int)
     return dict(
         steps=steps,
         batch_size=batch_size,
+        accumulation=1,
         learning_rate=learning_rate,
         final_learning_rate=learning_rate / 100,
         weight_decay=0.01,
@@ -42,6 +43,8 @@ _PAPER_MODEL = dict(
     decoder_width=64,
     heads=8,
     feed_forward_width=1024,
+    precision="auto",
+    rematerialise=None,
 )
 
 

@@ -76,6 +76,7 @@ def _recipe(steps: int | None, optimiser: str, learning_rate: float, checkpoints
     return dict(
         steps=steps,
         batch_size=16,
+        accumulation=1,
         optimiser=optimiser,
         learning_rate=learning_rate,
         final_learning_rate=learning_rate / 100,

@@ -13,8 +13,10 @@ from flax import traverse_util
 from data_prep.errors import UserError
 from recon_jax.methods import checked_settings
 from recon_jax.methods.base import RunSettings
+from recon_jax.methods.compute import DeviceSettings
 
 _WORDS = {"true": True, "false": False, "none": None}
+_OF_EVERY_CONFIG = {"warm_start": "", "devices": DeviceSettings().model_dump()}
 
 
 class ConfigFile:
@@ -37,7 +39,7 @@ class ConfigFile:
         self.preset = preset or self.presets[0]
         if self.preset not in self.presets:
             raise UserError(f"{file} has no preset '{preset}'; use {', '.join(self.presets)}")
-        self._values = {"warm_start": ""} | content["get_config"](self.preset).to_dict()
+        self._values = _OF_EVERY_CONFIG | content["get_config"](self.preset).to_dict()
 
     def settings(self, changes: Mapping[str, Any] | None = None) -> RunSettings:
         """Applies changes such as {"warmup.steps": 500}, whose values may be text, and checks."""

@@ -11,6 +11,7 @@ class Stopped(KeyboardInterrupt):
     """A signal, which unwinds the program as Ctrl-C does."""
 
     def __init__(self, number: int) -> None:
+        super().__init__(number)
         self.number = number
 
 

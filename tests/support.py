@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from PIL import Image
+from tensorboardX.proto.event_pb2 import Event
 
 from data_prep.schema import SHAPES, SPLITS
 from recon_jax.data.dataset import Dataset
@@ -155,6 +157,18 @@ def final_checkpoint(run, stage):
     with ocp.CheckpointManager(RunFolder(run).checkpoints(stage)) as manager:
         step = manager.latest_step()
         return step, manager.restore(step, args=ocp.args.StandardRestore())
+
+
+def scalars(run, stage, tag):
+    """By step, from TensorBoard's files of length-prefixed records."""
+    found = {}
+    for file in sorted((run / "logs" / stage).iterdir()):
+        rest = file.read_bytes()
+        while rest:
+            (length,) = struct.unpack("<Q", rest[:8])
+            event, rest = Event.FromString(rest[12 : 12 + length]), rest[16 + length :]
+            found.update((event.step, v.simple_value) for v in event.summary.value if v.tag == tag)
+    return found
 
 
 def succeed(*words):

@@ -192,7 +192,8 @@ def test_wga_swin_matches_its_pytorch_twin():
 def test_realpoint3d_matches_its_pytorch_twin():
     torch = pytest.importorskip("torch", reason=PEERS)
     from benchmarks.realpoint3d import Work, paper_method
-    from benchmarks.twins.realpoint3d import Twin, squared_chamfer, standardised
+    from benchmarks.twins import chamfer, standardised
+    from benchmarks.twins.realpoint3d import Twin
 
     method, inputs = paper_method(), Work("step", batch=4).inputs()
     variables = jax.device_get(method.new_network({"encoder": {}}))
@@ -215,7 +216,7 @@ def test_realpoint3d_matches_its_pytorch_twin():
 
     value, gradients = jax.jit(jax.value_and_grad(total))(variables["params"])
     twin = Twin(variables).train()
-    loss = 1000 * squared_chamfer(twins_points(twin), points) + twin.penalty()
+    loss = 1000 * chamfer(twins_points(twin), points, squared=True) + twin.penalty()
     loss.backward()
     assert value == pytest.approx(loss.item(), rel=1e-3)
     assert _penalty(variables["params"]) == pytest.approx(twin.penalty().item(), rel=1e-3)

@@ -1,36 +1,30 @@
 import json
 import shutil
-import struct
 import types
 
 import jax
 import numpy as np
 import pytest
-from support import TINY, contents, final_checkpoint, run_program, start_program, train_words
-from tensorboardX.proto.event_pb2 import Event
+from support import (
+    TINY,
+    contents,
+    final_checkpoint,
+    run_program,
+    scalars,
+    start_program,
+    train_words,
+)
 
 import recon_jax
 from recon_jax.config import load_config
 from recon_jax.methods.base import Loss, TrainStage
 from recon_jax.training import teacher
 from recon_jax.training.optimiser import learning_rate, optimiser
-from recon_jax.training.run_folder import RunFolder, load_metadata, load_variables
+from recon_jax.training.run_folder import load_metadata, load_variables
 from recon_jax.training.step import Stepper
 from recon_jax.training.validation import keep_if_best
 
 PAPER = load_config("configs/ssmp.py:shapenet")
-
-
-def scalars(run, stage, tag):
-    """By step, from TensorBoard's files of length-prefixed records."""
-    found = {}
-    for file in sorted((run / "logs" / stage).iterdir()):
-        rest = file.read_bytes()
-        while rest:
-            (length,) = struct.unpack("<Q", rest[:8])
-            event, rest = Event.FromString(rest[12 : 12 + length]), rest[16 + length :]
-            found.update((event.step, v.simple_value) for v in event.summary.value if v.tag == tag)
-    return found
 
 
 def test_a_run_says_what_it_uses_and_learns(run):
@@ -61,23 +55,6 @@ def test_worse_weights_do_not_replace_better_ones(tmp_path):
     path = tmp_path / "weights.safetensors"
     kept = [keep_if_best(path, {"w": np.array([score])}, score, "") for score in (3.0, 2.0, 2.5)]
     assert kept == [True, True, False] and load_variables(path)["w"] == 2
-
-
-@pytest.mark.slow
-def test_four_devices_give_the_same_losses_as_one(run, data, tmp_path):
-    # Each stage starts from the same weights, so that rounding does not compound between them.
-    for stage in ("autoencoder", "warmup", "teacher"):
-        folder = tmp_path / stage
-        shutil.copytree(run, folder)
-        RunFolder(folder).stage_result(stage).unlink()
-        for part in ("checkpoints", "logs"):
-            shutil.rmtree(folder / part / stage)
-        output = run_program(
-            train_words(data, folder), JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"
-        )
-        assert "Devices: 4 x cpu" in output and "using" not in output
-        one, four = (list(scalars(f, stage, "loss").values())[:10] for f in (run, folder))
-        np.testing.assert_allclose(four, one, rtol=1e-4)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 class Weights(nn.Module):
@@ -34,6 +35,49 @@ def _in_pytorch_layout(name: str, x: Tensor) -> Tensor:
         x = x.permute(-1, -2, *range(x.ndim - 2))
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
     return x.contiguous(memory_format=layouts.get(x.ndim, torch.contiguous_format))
+
+
+def standardised(pixels: Tensor) -> Tensor:
+    """(B, S, S, 4) opaque uint8 to (B, 3, S, S), channels-last."""
+    mean, deviation = pixels.new_tensor(
+        [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], dtype=torch.float32
+    )
+    return ((pixels[..., :3] / 255 - mean) / deviation).permute(0, 3, 1, 2)
+
+
+def linear(w: Weights, x: Tensor) -> Tensor:
+    return functional.linear(x, w.kernel, getattr(w, "bias", None))
+
+
+def layer_norm(w: Weights, x: Tensor) -> Tensor:
+    return functional.layer_norm(x, x.shape[-1:], w.scale, w.bias)
+
+
+def attend(heads: int, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
+    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (q, k, v))
+    mask = None if bias is None else bias.to(q.dtype).expand(*q.shape[:3], -1)
+    return functional.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
+
+
+def rows(values: Tensor, indices: Tensor) -> Tensor:
+    """(B, N, C) at (B, ...) indices. Its gradient is faster than that of indexing."""
+    starts = torch.arange(len(values), device=values.device) * values.shape[1]
+    flat = (indices.flatten(1) + starts[:, None]).flatten()
+    return values.flatten(0, 1).index_select(0, flat).view(*indices.shape, -1)
+
+
+def chamfer(a: Tensor, b: Tensor, squared: bool = False) -> Tensor:
+    """The batch's mean: a search without gradients, then the matched pairs."""
+
+    def mean_nearest(p: Tensor, q: Tensor) -> Tensor:
+        if p.is_cuda:
+            indices = torch.cdist(p.detach(), q.detach()).argmin(2)
+        else:
+            indices = torch.stack(list(map(nearest, p, q)))
+        gaps = p - rows(q, indices)
+        return (gaps.square().sum(-1) if squared else gaps.norm(dim=-1)).mean()
+
+    return mean_nearest(a, b) + mean_nearest(b, a)
 
 
 @torch.no_grad()

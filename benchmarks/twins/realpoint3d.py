@@ -4,18 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.twins import Weights, nearest
+from benchmarks.twins import Weights, linear, rows
 
 _LEVELS, _NEIGHBOURS = ((512, 0.2), (128, 0.4)), 64
 _VGG = "64 64 M 128 128 M 256 256 256 M 512 512 512 M 512 512 512 M"
-
-
-def standardised(pixels: Tensor) -> Tensor:
-    """(B, S, S, 4) opaque uint8 to (B, 3, S, S), channels-last."""
-    mean, deviation = pixels.new_tensor(
-        [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], dtype=torch.float32
-    )
-    return ((pixels[..., :3] / 255 - mean) / deviation).permute(0, 3, 1, 2)
 
 
 class VGG(nn.Module):
@@ -68,21 +60,21 @@ class Twin(nn.Module):
         for number in range(4):
             x = _conv(image[f"conv{number}"], x, 2 if number else 1).relu_()
         code = _flat(_conv(image["conv4"], x, 2).relu_())
-        y = _linear(g["fusion1"], (_linear(g["fusion0"], code) + shape).relu_()).relu_()
+        y = linear(g["fusion1"], (linear(g["fusion0"], code) + shape).relu_()).relu_()
         y = _conv(g["widen"], y.view(-1, 16, 16, 8).permute(0, 3, 1, 2), 1).relu_()
         y = (_conv(g["transposed"], y, 1) + x).relu_()
         for number in range(3):
             y = _conv(g[f"conv{number}"], y, 2).relu_()
-        return _linear(g["points"], _flat(y)).view(len(y), -1, 3)
+        return linear(g["points"], _flat(y)).view(len(y), -1, 3)
 
     def encode_shape(self, points: Tensor) -> Tensor:
         branch, features = self.weights["branch"], None
         points = points / (points.amax(1) - points.amin(1)).amax(1)[:, None, None]
         for level, (count, radius) in enumerate(_LEVELS):
-            centres = _rows(points, farthest_points(points, count))
+            centres = rows(points, farthest_points(points, count))
             balls = ball_query(centres, points, radius, _NEIGHBOURS)
-            x = _rows(points, balls) - centres[:, :, None]
-            x = x if features is None else torch.cat([x, _rows(features, balls)], -1)
+            x = rows(points, balls) - centres[:, :, None]
+            x = x if features is None else torch.cat([x, rows(features, balls)], -1)
             points, features = centres, self._pooled(branch[f"level{level}"]["scale0"], x)
         code = self._pooled(branch["all"], torch.cat([points, features], -1)[:, None])[:, 0]
         return functional.linear(code, self.weights["branch_fusion"].kernel)
@@ -105,13 +97,11 @@ class Twin(nn.Module):
 
 
 def farthest_points(points: Tensor, count: int) -> Tensor:
-    rows, each = (
-        points.transpose(1, 2).contiguous(),
-        torch.arange(len(points), device=points.device),
-    )
+    axes = points.transpose(1, 2).contiguous()
+    each = torch.arange(len(points), device=points.device)
     chosen, gaps = [torch.zeros_like(each)], torch.full_like(points[..., 0], torch.inf)
     for _ in range(count - 1):
-        gaps = torch.minimum(gaps, (rows - points[each, chosen[-1], :, None]).square_().sum(1))
+        gaps = torch.minimum(gaps, (axes - points[each, chosen[-1], :, None]).square_().sum(1))
         chosen.append(gaps.argmax(1))
     return torch.stack(chosen, 1)
 
@@ -124,35 +114,12 @@ def ball_query(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor
     return torch.where(found < points.shape[-2], found, found[..., :1])
 
 
-def squared_chamfer(a: Tensor, b: Tensor) -> Tensor:
-    """A search without gradients, then the matched pairs."""
-
-    def mean_nearest(p: Tensor, q: Tensor) -> Tensor:
-        if p.is_cuda:
-            indices = torch.cdist(p.detach(), q.detach()).argmin(2)
-        else:
-            indices = torch.stack(list(map(nearest, p, q)))
-        return (p - _rows(q, indices)).square().sum(-1).mean()
-
-    return mean_nearest(a, b) + mean_nearest(b, a)
-
-
-def _rows(values: Tensor, indices: Tensor) -> Tensor:
-    starts = torch.arange(len(values), device=values.device) * values.shape[1]
-    flat = (indices.flatten(1) + starts[:, None]).flatten()
-    return values.flatten(0, 1).index_select(0, flat).view(*indices.shape, -1)
-
-
 def _conv(w: Weights, x: Tensor, stride: int) -> Tensor:
     """TensorFlow's "same" pads an even side by one more after than before."""
     half = w.kernel.shape[-1] // 2
     if stride == 1:
         return functional.conv2d(x, w.kernel, w.bias, padding=half)
     return functional.conv2d(functional.pad(x, (half - 1, half) * 2), w.kernel, w.bias, stride)
-
-
-def _linear(w: Weights, x: Tensor) -> Tensor:
-    return functional.linear(x, w.kernel, w.bias)
 
 
 def _flat(x: Tensor) -> Tensor:

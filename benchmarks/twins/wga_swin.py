@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.twins import Weights
+from benchmarks.twins import Weights, attend, layer_norm, linear
 
 _WINDOW, _HEAD_WIDTH, _MERGER_HEADS, _NEIGHBOURS = 7, 32, 8, 15
 _DECODER_HEADS = (12, 12, 12, 3)
@@ -37,7 +37,7 @@ class Twin(nn.Module):
         for pair in range(3):
             x = self._swin(w[f"blocks_{2 * pair}"], x, 16, _WINDOW, False)
             x = _grouped(w[f"blocks_{2 * pair + 1}"], x, views)
-        x = _norm(w["merger"]["norm"], x.reshape(batch, -1, x.shape[-1]))
+        x = layer_norm(w["merger"]["norm"], x.reshape(batch, -1, x.shape[-1]))
         for index in range(2):
             x = _merge(w["merger"][f"block{index}"], x)
         return self._decode(w["decoder"], x)
@@ -45,12 +45,12 @@ class Twin(nn.Module):
     def _encode(self, w: Weights, pictures: Tensor) -> Tensor:
         patches = w["swin.embeddings.patch_embeddings.projection"]
         x = functional.conv2d(pictures.movedim(-1, 1), patches.kernel, patches.bias, stride=4)
-        x = _norm(w["swin.embeddings.norm"], x.movedim(1, -1))
+        x = layer_norm(w["swin.embeddings.norm"], x.movedim(1, -1))
         for stage in range(3):
             if stage:
                 merging = w[f"swin.encoder.layers.{stage - 1}.downsample"]
                 x = torch.cat([x[:, r::2, c::2] for c in range(2) for r in range(2)], dim=-1)
-                x = _linear(merging["reduction"], _norm(merging["norm"], x))
+                x = linear(merging["reduction"], layer_norm(merging["norm"], x))
             for index in range(2):
                 block = w[f"swin.encoder.layers.{stage}.blocks.{index}"]
                 x = self._swin(block, x, x.shape[-1] // _HEAD_WIDTH, _WINDOW, index == 1)
@@ -61,31 +61,31 @@ class Twin(nn.Module):
         shift = window // 2 if shifted and side > window else 0
         offsets = getattr(self, f"offsets{len(axes)}")
         bias = w["attention.self.relative_position_bias_table"][offsets].permute(2, 0, 1)
-        y = _norm(w["layernorm_before"], x)
+        y = layer_norm(w["layernorm_before"], x)
         if shift:
             y = y.roll([-shift] * len(axes), axes)
             bias = (bias + getattr(self, f"mask{len(axes)}_{side}")[:, None]).repeat(
                 len(x), 1, 1, 1
             )
-        y = _attend(heads, *_project(w, _windows(y, window)), bias.contiguous())
-        y = _grid(_linear(w["attention.output.dense"], y), x.shape, window)
+        y = attend(heads, *_project(w, _windows(y, window)), bias.contiguous())
+        y = _grid(linear(w["attention.output.dense"], y), x.shape, window)
         return _mlp(w, x + (y.roll([shift] * len(axes), axes) if shift else y))
 
     def _decode(self, w: Weights, tokens: Tensor) -> Tensor:
         def read(name: str, x: Tensor, source: Tensor) -> Tensor:
-            queries = _linear(q[f"{name}.query"], x).expand(len(source), -1, -1)
-            keys, values = (_linear(q[f"{name}.{role}"], source) for role in ("key", "value"))
-            return _linear(q[f"{name}.attended"], _attend(_DECODER_HEADS[0], queries, keys, values))
+            queries = linear(q[f"{name}.query"], x).expand(len(source), -1, -1)
+            keys, values = (linear(q[f"{name}.{role}"], source) for role in ("key", "value"))
+            return linear(q[f"{name}.attended"], attend(_DECODER_HEADS[0], queries, keys, values))
 
         def normalised(w: Weights, x: Tensor) -> Tensor:
             x = functional.batch_norm(x, w.mean, w.var, w.scale, w.bias, self.training)
             return x.relu().movedim(1, -1)
 
         q = w["queries"]
-        normed = _norm(q["self.norm"], q.cells)
+        normed = layer_norm(q["self.norm"], q.cells)
         x = q.cells + read("self", normed, normed)
-        x = x + read("cross", _norm(q["cross.norm"], x), tokens)
-        x = _norm(q["norm"], _mlp(q, x)).unflatten(1, (4, 4, 4))
+        x = x + read("cross", layer_norm(q["cross.norm"], x), tokens)
+        x = layer_norm(q["norm"], _mlp(q, x)).unflatten(1, (4, 4, 4))
         for stage, heads in enumerate(_DECODER_HEADS):
             if stage:
                 y = functional.conv_transpose3d(x.movedim(-1, 1), w[f"up{stage}"].taps, None, 2, 1)
@@ -98,7 +98,7 @@ class Twin(nn.Module):
                 x = normalised(w[f"stage{stage}.norm"], y)
             else:
                 x = x + _grid(y.movedim(1, -1), x.shape, 2)
-        return _linear(w["logits"], x)[..., 0].float()
+        return linear(w["logits"], x)[..., 0].float()
 
 
 def dice_loss(logits: Tensor, truth: Tensor) -> Tensor:
@@ -108,19 +108,19 @@ def dice_loss(logits: Tensor, truth: Tensor) -> Tensor:
 
 
 def _grouped(w: Weights, x: Tensor, views: int) -> Tensor:
-    queries, keys, values = _project(w, _norm(w["layernorm_before"], x))
+    queries, keys, values = _project(w, layer_norm(w["layernorm_before"], x))
     cells = (_windows(y, 2).unflatten(0, (-1, views, 49)) for y in (queries, keys, values))
-    y = _attend(16, *(y.transpose(1, 2).reshape(-1, 4 * views, 512) for y in cells))
+    y = attend(16, *(y.transpose(1, 2).reshape(-1, 4 * views, 512) for y in cells))
     y = _grid(y.reshape(-1, 49, views, 4, 512).transpose(1, 2), x.shape, 2)
     signatures = functional.conv2d(
         values.movedim(-1, 1), w.signature_kernel, w.signature_bias, padding=1, groups=512
     )
-    return _mlp(w, x + _linear(w["attention.output.dense"], y + signatures.movedim(1, -1)))
+    return _mlp(w, x + linear(w["attention.output.dense"], y + signatures.movedim(1, -1)))
 
 
 def _merge(w: Weights, x: Tensor) -> Tensor:
-    x = _norm(w["norm"], x)
-    scores = _linear(w["score"], x)
+    x = layer_norm(w["norm"], x)
+    scores = linear(w["score"], x)
     weights = scores.float().exp()
     if x.shape[1] == 196:
         merged = x * weights / (weights + 1e-6)
@@ -131,9 +131,9 @@ def _merge(w: Weights, x: Tensor) -> Tensor:
             1, clusters, weighted
         )
         merged = sums[..., :-1] / (sums[..., -1:] + 1e-6)
-    projected = _linear(w["query"], merged), _linear(w["key"], x), _linear(w["value"], x)
-    attended = _attend(_MERGER_HEADS, *projected, scores.reshape(len(x), 1, 1, -1))
-    return _mlp(w, merged + _linear(w["attended"], attended))
+    projected = linear(w["query"], merged), linear(w["key"], x), linear(w["value"], x)
+    attended = attend(_MERGER_HEADS, *projected, scores.reshape(len(x), 1, 1, -1))
+    return _mlp(w, merged + linear(w["attended"], attended))
 
 
 def _clusters(x: Tensor) -> Tensor:
@@ -148,27 +148,13 @@ def _clusters(x: Tensor) -> Tensor:
     return nearest.scatter(1, centres, torch.arange(196, device=x.device).expand_as(centres))
 
 
-def _attend(heads: int, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
-    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (q, k, v))
-    mask = None if bias is None else bias.to(q.dtype).expand(*q.shape[:3], -1)
-    return functional.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
-
-
 def _project(w: Weights, x: Tensor) -> list[Tensor]:
-    return [_linear(w[f"attention.self.{role}"], x) for role in ("query", "key", "value")]
+    return [linear(w[f"attention.self.{role}"], x) for role in ("query", "key", "value")]
 
 
 def _mlp(w: Weights, x: Tensor) -> Tensor:
-    hidden = functional.gelu(_linear(w["intermediate.dense"], _norm(w["layernorm_after"], x)))
-    return x + _linear(w["output.dense"], hidden)
-
-
-def _linear(w: Weights, x: Tensor) -> Tensor:
-    return functional.linear(x, w.kernel, getattr(w, "bias", None))
-
-
-def _norm(w: Weights, x: Tensor) -> Tensor:
-    return functional.layer_norm(x, x.shape[-1:], w.scale, w.bias)
+    hidden = functional.gelu(linear(w["intermediate.dense"], layer_norm(w["layernorm_after"], x)))
+    return x + linear(w["output.dense"], hidden)
 
 
 def _windows(x: Tensor, size: int) -> Tensor:

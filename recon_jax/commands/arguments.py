@@ -1,10 +1,15 @@
 """Values and options that several commands take."""
 
 import argparse
+import contextlib
+import re
 from pathlib import Path
 from typing import Any
 
+from data_prep.errors import UserError
+
 SPLITS = ("train", "validation", "test")
+_ADDRESS = re.compile(r"[^/\s]+:\d{1,5}")
 
 
 def path(text: str) -> Path:
@@ -25,6 +30,32 @@ def add_model(parser: argparse.ArgumentParser, about: str, **options: Any) -> No
     parser.add_argument(
         "--trust-code", action="store_true", help="import any code of your own that it names"
     )
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("several processes, each of which runs this same command")
+    group.add_argument(
+        "--distributed", action="store_true", help="find them from Slurm, Open MPI or a TPU slice"
+    )
+    group.add_argument("--coordinator", help="or name the first one's HOST:PORT")
+    group.add_argument("--processes", type=int, help="with how many there are")
+    group.add_argument("--process", type=int, help="and this one's number, from 0")
+
+
+def joined_hosts(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    """Connects to any other processes, before JAX first uses a device."""
+    address, count, number = given = arguments.coordinator, arguments.processes, arguments.process
+    is_named = given != (None, None, None)
+    if not (is_named or arguments.distributed):
+        return contextlib.nullcontext()
+    if is_named and (None in given or not 0 <= number < count or not _ADDRESS.fullmatch(address)):
+        raise UserError(
+            "give --coordinator HOST:PORT, --processes COUNT, and --process from 0 to COUNT - 1"
+        )
+    from recon_jax import hosts
+
+    hosts.join(*given)
+    return hosts.one_voice()
 
 
 def add_axes(parser: argparse._ActionsContainer) -> None:

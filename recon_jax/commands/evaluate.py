@@ -6,7 +6,15 @@ from typing import Any
 
 from data_prep.errors import UserError
 from data_prep.files import staged
-from recon_jax.commands.arguments import SPLITS, add_axes, add_model, counts, path
+from recon_jax.commands.arguments import (
+    SPLITS,
+    add_axes,
+    add_hosts,
+    add_model,
+    counts,
+    joined_hosts,
+    path,
+)
 
 _FORMATS = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 _FOR_RUNS = ("true_category", "cluttered", "backgrounds", "trust_code")
@@ -38,6 +46,7 @@ def add_evaluate(parser: argparse.ArgumentParser) -> None:
     add_axes(other)
     other.add_argument("--frame", choices=("fit", "keep"), help="centre and scale each, or not")
     other.add_argument("--threshold", type=float, help="for grids of probabilities")
+    add_hosts(parser)
 
 
 def add_compare(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +67,11 @@ def report_run(run: Path, data: Path | None, split: str, **options: Any) -> None
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
+    with joined_hosts(arguments):
+        _score(arguments)
+
+
+def _score(arguments: argparse.Namespace) -> None:
     if (arguments.run is None) == (arguments.shapes is None):
         raise UserError("give either a run or --shapes; see `recon-jax evaluate --help`")
     for name in _FOR_SHAPES if arguments.run else _FOR_RUNS:

@@ -5,7 +5,7 @@ import shlex
 import time
 from pathlib import Path
 
-from recon_jax.commands.arguments import path
+from recon_jax.commands.arguments import add_hosts, joined_hosts, path
 from recon_jax.commands.evaluate import report_run
 
 
@@ -18,9 +18,15 @@ def add_train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=path, help="a prepared dataset (procedural furniture)")
     parser.add_argument("--workdir", type=path, help="the run's folder (runs/CONFIG_PRESET)")
     parser.add_argument("--warm-start", help="a run, an export or hf://OWNER/NAME to start from")
+    add_hosts(parser)
 
 
 def _train(arguments: argparse.Namespace) -> None:
+    with joined_hosts(arguments):
+        _train_and_score(arguments)
+
+
+def _train_and_score(arguments: argparse.Namespace) -> None:
     started = time.monotonic()
     from recon_jax.config import ConfigFile
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import grain
+import jax
 import numpy as np
 
+from recon_jax.data.chunks import thread_count
 from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.pictures import PictureSource
 from recon_jax.data.pools import Pools
@@ -15,7 +17,10 @@ Example = dict[str, Any]
 
 
 class Feed:
-    """Draws a run's training examples, reshuffled for every pass."""
+    """Draws a run's training examples, reshuffled for every pass.
+
+    Of several processes, each gets its own run of every batch's examples.
+    """
 
     def __init__(
         self,
@@ -84,7 +89,7 @@ def prefetched(
     batches: grain.MapDataset[Example], start: int, stop: int
 ) -> grain.DatasetIterator[Example]:
     """The batches of steps `start` to `stop`, read ahead on other threads."""
-    options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
+    options = grain.ReadOptions(thread_count(), prefetch_buffer_size=2 * thread_count())
     return iter(batches[start:stop].to_iter_dataset(options))
 
 
@@ -95,4 +100,6 @@ def _endless(
     batch_size: int,
 ) -> grain.MapDataset[Example]:
     shuffled = grain.MapDataset.source(rows).seed(seed).shuffle().repeat()
-    return shuffled.random_map(example).batch(batch_size)
+    processes = jax.process_count()
+    shares = shuffled.random_map(example).batch(batch_size // processes)
+    return shares[jax.process_index() :: processes]

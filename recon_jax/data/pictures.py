@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Protocol
 
+import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -83,13 +84,10 @@ class CachedTokens:
             backgrounds = [decoded.backgrounds.fingerprint] * cluttered
             name = digest(_CACHE_VERSION, *pictures, encoder, len(cached), *backgrounds)
             path = cache_folder() / "features" / f"{name}.npy"
-            if not path.exists():
-                what = f"{len(cached):,} {'cluttered ' * cluttered}pictures"
-                print(f"Caching the encoder's features of {what} in {path}", flush=True)
-                started = time.perf_counter()
-                with staged(path) as draft:
-                    _write_tokens(draft, decoded, cached, cluttered, front_end)
-                print(f"Cached in {time.perf_counter() - started:.0f} s; later runs reuse them")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(f"{path}.lock"):  # processes that share a disk make it once
+                if not path.exists():
+                    _cache(path, decoded, cached, cluttered, front_end)
             self._tokens[cluttered] = np.asarray(np.load(path, mmap_mode="r"))
 
     def views(self, row: Row) -> int:
@@ -104,6 +102,21 @@ def _variants(number: int, pixels: jax.Array) -> jax.Array:
     """(3, B, S, S, 4) pixels to (B, 3, S, S, 3) pictures."""
     keys = jax.random.split(jax.random.key(number))
     return jnp.stack([augment.plain(pixels[0]), *map(augment.strong, keys, pixels[1:])], 1)
+
+
+def _cache(
+    path: Path,
+    decoded: DecodedPictures,
+    views: list[tuple[Row, int]],
+    cluttered: bool,
+    front_end: FrontEnd,
+) -> None:
+    what = f"{len(views):,} {'cluttered ' * cluttered}pictures"
+    print(f"Caching the encoder's features of {what} in {path}", flush=True)
+    started = time.perf_counter()
+    with staged(path) as draft:
+        _write_tokens(draft, decoded, views, cluttered, front_end)
+    print(f"Cached in {time.perf_counter() - started:.0f} s; later runs reuse them")
 
 
 def _write_tokens(

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ import numpy as np
 from data_prep.errors import UserError
 from data_prep.files import staged, write_json
 from data_prep.schema import Truth
+from recon_jax import hosts
+from recon_jax.data.chunks import mapped_ahead
 from recon_jax.data.dataset import Dataset, Row
 from recon_jax.drawing import Column, draw_sheet
 from recon_jax.evaluation.judge import judge, with_retrieved
@@ -55,6 +57,10 @@ class Trial:
             )
         return rows
 
+    def own_rows(self) -> Sequence[Row]:
+        """This process's share of `rows`."""
+        return hosts.own_share(self.rows())
+
     def score(
         self,
         attempts: Iterable[Attempt],
@@ -66,30 +72,40 @@ class Trial:
         """Writes `path` and its .png and .html, and returns its content.
 
         Args:
-            attempts: One for each of `rows`, in order.
+            attempts: One for each of `own_rows`.
             picture: Gives an object's first view as the model saw it, (S, S, 4).
             path: A .json file.
             about: What made the predictions.
             protocol: What else a reader of the scores must know.
         """
-        rows, scores, columns, places = self.rows(), [], {}, []
-        shown = _previewed(rows)
-        with tempfile.TemporaryFile() as kept:  # any shape may turn out to be the median
-            for attempt in attempts:
-                row, shapes, baselines = attempt
-                names = {"id": row.id, "category": row.category}
-                names |= {"shape": row.shape} if row.shape else {}
-                judged = judge(self.dataset.record(row), shapes, baselines, self.point_cells)
-                scores.append([names | each for each in judged])
-                places.append(kept.tell())
-                np.save(kept, _geometry(shapes[0]))
+        rows = self.rows()
+        hosts.check_same(
+            "data or options",
+            (self.dataset.fingerprint, self.split, len(rows), list(self.views), protocol),
+        )
+        shown, places = _previewed(rows), dict[Row, int]()
+
+        def own_scores() -> tuple[dict[Row, list[dict]], dict[Row, Column]]:
+            scores, columns = {}, {}
+            for attempt, judged in mapped_ahead(self._judged, attempts):
+                scores[row := attempt.row], places[row] = judged, kept.tell()
+                np.save(kept, _geometry(attempt.shapes[0]))
                 if row in shown:
                     columns[row] = Column(picture(row), self._drawn(attempt))
-            exhibits = []
-            for rank, number in exhibited([each[0] for each in scores]).items():
-                kept.seek(places[number])
-                seen = picture(rows[number]), np.load(kept), self._truth(rows[number])
-                exhibits.append(Exhibit(rank, scores[number][0], *seen))
+            return scores, columns
+
+        def own_exhibits() -> Iterator[tuple[str, Exhibit]]:
+            for rank, number in chosen.items():
+                if (row := rows[number]) in places:
+                    kept.seek(places[row])
+                    seen = picture(row), np.load(kept), self._truth(row)
+                    yield rank, Exhibit(rank, scores[number][0], *seen)
+
+        with tempfile.TemporaryFile() as kept:  # any shape may turn out to be the median
+            by_row, columns = map(_joined, zip(*hosts.from_each(own_scores), strict=True))
+            scores = [by_row[row] for row in rows]
+            chosen = exhibited([each[0] for each in scores])
+            exhibits = _joined(hosts.from_each(lambda: dict(own_exhibits())))
         results = [
             {"views": count, **summarise(objects), "objects": list(objects)}
             for count, objects in zip(self.views, zip(*scores, strict=True), strict=True)
@@ -97,11 +113,16 @@ class Trial:
         data = {"folder": self.dataset.location, "fingerprint": self.dataset.fingerprint}
         protocol = self._protocol(rows) | protocol
         report = about | {"data": data, "protocol": protocol, "results": results}
-        write_json(path, report)
-        with staged(path.with_suffix(".png")) as draft:
-            draw_sheet([columns[row] for row in shown]).save(draft)
-        write_page(path.with_suffix(".html"), report, exhibits)
+        sheet, ranked = [columns[row] for row in shown], [exhibits[rank] for rank in chosen]
+        hosts.from_lead(lambda: _write(path, report, sheet, ranked))
         return report
+
+    def _judged(self, attempt: Attempt) -> tuple[Attempt, list[dict]]:
+        row, shapes, baselines = attempt
+        names = {"id": row.id, "category": row.category}
+        names |= {"shape": row.shape} if row.shape else {}
+        judged = judge(self.dataset.record(row), shapes, baselines, self.point_cells)
+        return attempt, [names | each for each in judged]
 
     def _protocol(self, rows: list[Row]) -> dict[str, Any]:
         if self.truth == "voxels":
@@ -130,6 +151,17 @@ class Trial:
 
     def _truth(self, row: Row) -> np.ndarray:
         return self.dataset.truth(self.truth, row, PROTOCOL.points)
+
+
+def _write(path: Path, report: dict, sheet: list[Column], exhibits: list[Exhibit]) -> None:
+    write_json(path, report)
+    with staged(path.with_suffix(".png")) as draft:
+        draw_sheet(sheet).save(draft)
+    write_page(path.with_suffix(".html"), report, exhibits)
+
+
+def _joined(shares: Iterable[dict]) -> dict:
+    return {key: value for share in shares for key, value in share.items()}
 
 
 def _geometry(shape: Shape) -> np.ndarray:

@@ -1,17 +1,21 @@
 """Scores a run on a split, or the shapes that another program predicted for it."""
 
+import contextlib
 import dataclasses
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from tqdm import tqdm
 
 from data_prep.errors import UserError
 from data_prep.files import stable_integer
 from data_prep.framing import frame, load_picture
-from recon_jax.data.chunks import padded_chunks
+from recon_jax import hosts
+from recon_jax.data.chunks import mapped_ahead, padded_chunks
 from recon_jax.data.clutter import BackgroundFolder, Backgrounds
 from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.procedural import open_dataset
@@ -56,18 +60,20 @@ def evaluate(
     """
     if url := hub_url(run):
         raise UserError(f"{url} cannot hold scores; fetch it with `hf download --local-dir`")
-    folder = open_folder(run)
-    # The user may have added the very shapes that are scored here.
-    model = Model(folder, trust_code=trust_code, with_added=False)
+    with _opened_everywhere(run) as folder:
+        model = hosts.together(lambda: Model(folder, trust_code=trust_code, for_scoring=True))
+        origin = load_metadata(folder.weights)["origin"]
     method, settings = model.method, model.settings
-    dataset = Dataset(data) if data else _training_dataset(model)
+    dataset = hosts.together(lambda: Dataset(data) if data else _training_dataset(model))
     if true_category and not method.takes_category:
         raise UserError(
             f"this {settings.method} model takes no category; leave out --true-category"
         )
     trial = Trial(dataset, split, method.truth, views, settings.data.category, only, point_cells)
     _check_views(trial, method.most_views)
-    behind = _backgrounds(model, split, backgrounds) if cluttered or backgrounds else None
+    behind = None
+    if cluttered or backgrounds:
+        behind = hosts.together(lambda: _backgrounds(model, split, backgrounds))
     protocol = {"true_category": true_category, "backgrounds": behind and behind.source}
     if behind and behind.source != "generated":
         protocol["backgrounds_fingerprint"] = behind.fingerprint
@@ -83,7 +89,7 @@ def evaluate(
         _attempts(model, trial, true_category, framed),
         lambda row: framed(row, 1)[0],
         folder.evaluation(split, behind is not None),
-        {"method": settings.method, "weights": load_metadata(folder.weights)["origin"]},
+        {"method": settings.method, "weights": origin},
         protocol | method.protocol(),
     )
 
@@ -114,7 +120,7 @@ def evaluate_shapes(
     shapes.check_frame(list(files.values()))
 
     def attempts() -> Iterator[Attempt]:
-        for row in tqdm(trial.rows(), "evaluate", leave=False, unit="shape", disable=None):
+        for row in tqdm(trial.own_rows(), "evaluate", leave=False, unit="shape", disable=None):
             if ((shape := shapes.read(files[row.id])).voxels is not None) != is_grid:
                 raise UserError(f"{shapes.folder} holds both grids and other shapes; keep one kind")
             yield Attempt(row, [shape], {})
@@ -132,6 +138,23 @@ def evaluate_shapes(
         {"method": shapes.folder.resolve().name, "weights": None},
         {"frame": shapes.frame, **dataclasses.asdict(shapes.axes), **own},
     )
+
+
+@contextlib.contextmanager
+def _opened_everywhere(run: Path) -> Iterator[RunFolder]:
+    """The lead's folder or, in any other process, a passing copy of the model in it."""
+    folder = hosts.from_lead(lambda: open_folder(run))
+    if jax.process_count() == 1:
+        yield folder
+        return
+    hosts.from_lead(folder.description)  # its complaints should name the real folder
+    files = hosts.from_lead(
+        lambda: {file.name: file.read_bytes() for file in folder.for_prediction if file.exists()}
+    )
+    with tempfile.TemporaryDirectory() as copy:
+        for name in () if hosts.is_lead() else files:
+            Path(copy, name).write_bytes(files[name])
+        yield folder if hosts.is_lead() else type(folder)(Path(copy))
 
 
 def _training_dataset(model: Model) -> Dataset:
@@ -175,9 +198,11 @@ def _attempts(
     framed: Callable[[Row, int], np.ndarray],
 ) -> Iterator[Attempt]:
     method, most = model.method, max(trial.views)
-    chunks = list(padded_chunks(trial.rows(), max(1, PICTURES_AT_ONCE // most)))
-    for chunk, count in tqdm(chunks, "evaluate", leave=False, unit="batch", disable=None):
-        pixels = np.stack([framed(row, most) for row in chunk])
+    size = max(1, PICTURES_AT_ONCE // most) * jax.local_device_count()
+    chunks = list(padded_chunks(trial.own_rows(), size))
+    batches = mapped_ahead(lambda chunk: np.stack([framed(row, most) for row in chunk[0]]), chunks)
+    shown = tqdm(chunks, "evaluate", leave=False, unit="batch", disable=None)
+    for (chunk, count), pixels in zip(shown, batches, strict=True):
         told = [row.category if true_category else None for row in chunk]
         by_count = list(model.reconstruct_batch(pixels, told, trial.views))
         for index, row in enumerate(chunk[:count]):

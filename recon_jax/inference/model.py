@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from data_prep.axes import Y_UP
@@ -25,6 +26,7 @@ from recon_jax.inference.predictor import Found, Predictor, RetrievingPredictor
 from recon_jax.inference.shape import Shape
 from recon_jax.methods import build_method, checked_settings
 from recon_jax.settings import check_trusted
+from recon_jax.training.devices import Placement
 from recon_jax.training.run_folder import (
     ExportFolder,
     RunFolder,
@@ -49,8 +51,10 @@ class Model:
         index: The shapes that it retrieves from, if it does.
     """
 
-    def __init__(self, folder: RunFolder, *, trust_code: bool, with_added: bool = True) -> None:
-        """Without `with_added`, it retrieves from its training shapes alone."""
+    def __init__(self, folder: RunFolder, *, trust_code: bool, for_scoring: bool = False) -> None:
+        """For scoring, it takes batches that divide among all of this process's devices, and
+        retrieves from its training shapes alone, as the added ones may be those to score.
+        """
         self.folder, self.description = folder, folder.description()
         if not folder.weights.exists():
             raise UserError(f"{folder.path} has no weights yet; resume its training first")
@@ -65,11 +69,18 @@ class Model:
         self.front_end = FrontEnd(self.settings.encoder, encoder)
         self.describer = describer = self.method.describer(encoder, self.front_end)
         parts = self.method, self.variables, self.front_end
-        self._predictor = RetrievingPredictor(*parts, describer) if describer else Predictor(*parts)
+        placement = None
+        if for_scoring and jax.local_device_count() > 1:
+            placement = Placement.on(jax.local_devices(), self.settings.devices)
+        self._predictor = (
+            RetrievingPredictor(*parts, describer, placement)
+            if describer
+            else Predictor(*parts, placement)
+        )
         knows_clutter = bool(self.settings.data.clutter or self.description.saw_backgrounds)
         self._framer = Framer(self.settings, self.front_end, knows_clutter)
         self.index: ShapeIndex | None = None
-        self._open_index(with_added)
+        self._open_index(with_added=not for_scoring)
 
     def reconstruct(
         self,

@@ -14,6 +14,7 @@ from recon_jax.data.retrieval import Describer
 from recon_jax.data.shape_index import NO_MATCH, ShapeIndex
 from recon_jax.inference.shape import Match
 from recon_jax.methods.base import Method, Prediction, Variables
+from recon_jax.training.devices import Placement
 
 MATCHES_REPORTED = 3
 _SHAPES_REMEMBERED = 4096
@@ -29,7 +30,15 @@ class Found(NamedTuple):
 class Predictor:
     """Compiles a prediction in parts, so that counts of views share all but the merging."""
 
-    def __init__(self, method: Method, variables: Variables, front_end: FrontEnd) -> None:
+    def __init__(
+        self,
+        method: Method,
+        variables: Variables,
+        front_end: FrontEnd,
+        placement: Placement | None = None,
+    ) -> None:
+        """With a `placement`, each batch must divide among its devices."""
+
         def encode(weights: Any, pixels: jax.Array, orders: jax.Array) -> Any:
             pictures = front_end.apply(weights[1], augment.plain(_take(pixels, orders)))
             return method.encode_views(weights[0], pictures), method.retrieval and pictures
@@ -40,11 +49,8 @@ class Predictor:
         def predict(weights: Any, merged: Any, categories: jax.Array) -> Prediction:
             return method.predict(weights[0], merged, categories)
 
-        # A flat list passes into a compiled function much faster than nested dictionaries.
-        leaves, self._tree = jax.tree.flatten(
-            (method.for_prediction(variables), front_end.variables)
-        )
-        self._leaves, self._method = jax.device_put(leaves), method
+        self._method, self._placement = method, placement
+        self._bound = self._binder((method.for_prediction(variables), front_end.variables))
         self._encode, self._merge, self._predict = map(self._bound, (encode, merge, predict))
 
     def __call__(
@@ -55,16 +61,26 @@ class Predictor:
         Each view is encoded once. The model chooses the category for a name that it does not know.
         """
         orders, numbers = _by_content(pixels), self._numbers(categories)
-        encoded, _ = self._encode(pixels, orders)
+        encoded, _ = self._encode(*self._spread(pixels, orders))
         for count in counts:
             prediction = self._predict(self._merge(encoded, _first(orders, count)), numbers)
             yield Found(jax.device_get(prediction), [()] * len(pixels))
 
-    def _bound(self, part: Callable[..., Any]) -> Callable[..., Any]:
-        """Compiles a function whose first argument is the weights."""
-        tree, leaves = self._tree, self._leaves
-        compiled = fast_jit(lambda leaves, *rest: part(jax.tree.unflatten(tree, leaves), *rest))
-        return functools.partial(compiled, leaves)
+    def _binder(self, weights: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """Gives what compiles a function whose first argument is these weights."""
+        # A flat list passes into a compiled function much faster than nested dictionaries.
+        (leaves, tree), placement = jax.tree.flatten(weights), self._placement
+        leaves = placement.put(leaves) if placement else jax.device_put(leaves)
+
+        def whole(leaves: list[jax.Array]) -> Any:
+            return jax.tree.unflatten(tree, placement.gathered(leaves) if placement else leaves)
+
+        return lambda part: functools.partial(
+            fast_jit(lambda leaves, *rest: part(whole(leaves), *rest)), leaves
+        )
+
+    def _spread(self, *arrays: np.ndarray) -> Any:
+        return self._placement.spread(arrays) if self._placement else arrays
 
     def _numbers(self, categories: Sequence[str | None]) -> np.ndarray:
         return np.array([self._method.category_number(name) for name in categories], np.int32)
@@ -74,10 +90,16 @@ class RetrievingPredictor(Predictor):
     """Also searches an index, and remembers the work on each shape that it has found."""
 
     def __init__(
-        self, method: Method, variables: Variables, front_end: FrontEnd, describer: Describer
+        self,
+        method: Method,
+        variables: Variables,
+        front_end: FrontEnd,
+        describer: Describer,
+        placement: Placement | None = None,
     ) -> None:
-        super().__init__(method, variables, front_end)
+        super().__init__(method, variables, front_end, placement)
         self.describer = describer
+        self._describe = self._binder(describer.variables)(describer.apply)
         self._encode_shapes = self._bound(lambda w, shapes: method.encode_shapes(w[0], shapes))
 
     def use(self, index: ShapeIndex) -> None:
@@ -90,8 +112,8 @@ class RetrievingPredictor(Predictor):
         self, pixels: np.ndarray, categories: Sequence[str | None], counts: Sequence[int]
     ) -> Iterator[Found]:
         orders = _by_content(pixels)
-        encoded, pictures = self._encode(pixels, orders)
-        features = np.asarray(self.describer(pictures))
+        encoded, pictures = self._encode(*self._spread(pixels, orders))
+        features = np.asarray(self._describe(pictures))
         for count in counts:
             chosen = _first(orders, count)
             queries = np.take_along_axis(features, chosen[..., None], axis=1)
@@ -104,7 +126,9 @@ class RetrievingPredictor(Predictor):
     def given(self, pixels: np.ndarray, numbers: np.ndarray) -> Prediction:
         """The prediction from all the views, guided by those (B,) shapes of the index."""
         orders = _by_content(pixels)
-        merged = self._merge(self._encode(pixels, orders)[0], _first(orders, pixels.shape[1]))
+        merged = self._merge(
+            self._encode(*self._spread(pixels, orders))[0], _first(orders, pixels.shape[1])
+        )
         return self._guided(merged, numbers, [None] * len(pixels))
 
     def _guided(self, merged: Any, numbers: np.ndarray, names: Sequence[str | None]) -> Prediction:

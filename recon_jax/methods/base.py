@@ -13,6 +13,7 @@ from data_prep.schema import Truth
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.data.retrieval import Describer, RetrievalSettings
 from recon_jax.data.settings import DataSettings, PictureSettings
+from recon_jax.methods.compute import DeviceSettings
 from recon_jax.methods.recipe import Recipe, TeacherRecipe
 from recon_jax.nn.encoders import EncoderSettings
 from recon_jax.settings import Seed, Settings
@@ -39,6 +40,7 @@ class RunSettings(Settings, frozen=True):
     method: str
     seed: Seed
     warm_start: str = ""
+    devices: DeviceSettings = DeviceSettings()
     data: DataSettings
     pictures: PictureSettings
     encoder: EncoderSettings

@@ -14,6 +14,7 @@ class Recipe(Settings, frozen=True):
     Attributes:
         steps: Overrides `epochs`.
         epochs: Passes over the unlabelled objects in a teacher-guided stage, else the labelled.
+        accumulation: The batch is taken in this many parts, whose gradients are averaged.
         halving_epochs: The rate halves this often, down to `final_learning_rate`. If None, it
             rises for a twentieth of the stage and then falls to that floor along a cosine.
         drop_epochs: Instead of either, the rate falls tenfold after each of these epochs.
@@ -25,6 +26,7 @@ class Recipe(Settings, frozen=True):
     steps: Count | None = None
     epochs: Count | None = None
     batch_size: Annotated[int, pydantic.Field(ge=1, le=65536)]
+    accumulation: Annotated[int, pydantic.Field(ge=1, le=65536)] = 1
     learning_rate: Annotated[float, pydantic.Field(gt=0)]
     final_learning_rate: NonNegative
     halving_epochs: Count | None = None

@@ -9,9 +9,10 @@ import itertools
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.nn.initializers import Initializer
+
+from recon_jax.nn.products import convolution, times
 
 # PyTorch's default, which the papers and the published weights assume.
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
@@ -31,12 +32,6 @@ def layer_norm(x: jax.Array, name: str) -> jax.Array:
 def uniform(bound: float) -> Initializer:
     """Draws from −bound to bound."""
     return functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
-
-
-def times(x: jax.Array, matrix: jax.Array | np.ndarray) -> jax.Array:
-    """`x @ matrix` on one leading axis; with more, the gradient misses the fast matrix product."""
-    rows = x.reshape(-1, x.shape[-1])
-    return (rows @ matrix.astype(x.dtype)).reshape(*x.shape[:-1], matrix.shape[1])
 
 
 class Linear(nn.Module):
@@ -71,13 +66,7 @@ class Conv(nn.Module):
         kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
         if self.size == 1:
             return times(_every(self.stride, x), kernel[0, 0])
-        return lax.conv_general_dilated(
-            x,
-            kernel.astype(x.dtype),
-            window_strides=(self.stride, self.stride),
-            padding=[(self.size // 2, self.size // 2)] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
+        return convolution(x, kernel, self.stride, [(self.size // 2, self.size // 2)] * 2)
 
 
 class BatchNorm(nn.Module):
@@ -137,8 +126,9 @@ def _every(stride: int, x: jax.Array) -> jax.Array:
 
 def instance_norm(x: jax.Array) -> jax.Array:
     """Standardises each channel of (..., N, C) over the N points."""
-    centred = x - x.mean(axis=-2, keepdims=True)
-    return centred * lax.rsqrt(jnp.square(centred).mean(axis=-2, keepdims=True) + 1e-5)
+    centred = x - x.mean(axis=-2, keepdims=True, dtype=jnp.float32)
+    gain = lax.rsqrt(jnp.square(centred).mean(axis=-2, keepdims=True) + 1e-5)
+    return (centred * gain).astype(x.dtype)
 
 
 def dropout(key: jax.Array, x: jax.Array, rate: float) -> jax.Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.nn.initializers import Initializer
 
-from recon_jax.nn.layers import times
+from recon_jax.nn.products import Padding, convolution, patches, times
 
 _FEW_CHANNELS, _SMALL_SIDE = 8, 16
 _HE = nn.initializers.he_uniform()
@@ -28,7 +28,7 @@ class Conv2D(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
         bias = self.param("bias", self.bias_init, (self.features,))
-        return convolve(x, kernel, self.stride) + bias
+        return convolve(x, kernel, self.stride) + bias.astype(x.dtype)
 
 
 class Upsample2D(nn.Module):
@@ -48,7 +48,7 @@ class Upsample2D(nn.Module):
         taps = jnp.pad(kernel, ((0, 1), (0, 1), (0, 0), (0, 0))).reshape(3, 2, 3, 2, channels, -1)
         by_cell = taps[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(3, 3, channels, -1)
         cells = convolve(x, by_cell, 1).reshape(batch, height, width, 2, 2, -1)
-        return cells.swapaxes(2, 3).reshape(batch, 2 * height, 2 * width, -1) + bias
+        return cells.swapaxes(2, 3).reshape(batch, 2 * height, 2 * width, -1) + bias.astype(x.dtype)
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -61,17 +61,14 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 
 def convolve_natively(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), "SAME", dimension_numbers=layout)
+    return convolution(x, kernel, stride, _same(x, len(kernel), stride))
 
 
 def convolve_by_slices(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """One matrix product over shifted copies. On small maps a CPU runs it far faster."""
-    size = len(kernel)
-    pads = lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), "SAME")
-    x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
-    for axis in (2, 1):
-        runs = x.shape[axis] - size + 1
-        shifted = [lax.slice_in_dim(x, i, i + runs, stride, axis) for i in range(size)]
-        x = jnp.concatenate(shifted, axis=-1)
-    return times(x, kernel.reshape(-1, kernel.shape[-1]))
+    met = patches(x, len(kernel), stride, _same(x, len(kernel), stride))
+    return times(met, kernel.reshape(-1, kernel.shape[-1]))
+
+
+def _same(x: jax.Array, size: int, stride: int) -> Padding:
+    return lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), "SAME")

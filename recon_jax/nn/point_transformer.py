@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from recon_jax.nn.layers import LayerNorm, Linear, times, uniform
+from recon_jax.nn.layers import Linear, layer_norm, uniform
+from recon_jax.nn.products import times
 
 _WEIGHT_GROUPS = 8  # channels in a group share an attention weight, as in the original
 
@@ -24,24 +25,26 @@ class PointTransformer(nn.Module):
         """(B, N, C) features, (B, N, 3) positions and (B, N, K) indices to (B, N, features)."""
         groups = _WEIGHT_GROUPS if self.features % _WEIGHT_GROUPS == 0 else self.features
         x = Linear(self.features, name="input")(x)
-        y = nn.relu(LayerNorm(name="norm")(x))
+        y = nn.relu(layer_norm(x, "norm"))
 
         offsets = positions[:, :, None] - _gather(positions, neighbours)
         # Neighbours are close, so offsets are brought to unit size before they are encoded.
         offsets *= jax.lax.rsqrt((offsets**2).mean(axis=(1, 2, 3), keepdims=True) + 1e-8)
         geometry = nn.relu(Linear(groups, name="offset")(offsets))
+        # Gathering stays in float32, since its gradient is a long sum.
+        keys = Linear(groups, use_bias=False, name="key")(y).astype(jnp.float32)
         relation = (
             Linear(groups, name="query")(y)[:, :, None]
-            - _gather(Linear(groups, use_bias=False, name="key")(y), neighbours)
+            - _gather(keys, neighbours)
             + Linear(groups, use_bias=False, name="offset_key")(geometry)
         )
         scores = Linear(groups, use_bias=False, name="score")(nn.relu(relation))
         weights = nn.softmax(scores, axis=2)
 
-        values = Linear(self.features, name="value")(y)
+        values = Linear(self.features, name="value")(y).astype(jnp.float32)
         offset_value = self.param("offset_value", uniform(groups**-0.5), (groups, self.features))
         mixed = _mix(weights, values, geometry, offset_value, neighbours)
-        return x + Linear(self.features, name="output")(mixed)
+        return x + Linear(self.features, name="output")(mixed.astype(x.dtype))
 
 
 def _mix(

@@ -3,9 +3,12 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from recon_jax import ops
-from recon_jax.nn.layers import BatchNorm, times
+from recon_jax.nn.layers import BatchNorm
+from recon_jax.nn.products import times
+from recon_jax.nn.rematerialising import call
 
 _EPSILON = 1e-3
 _XAVIER = nn.initializers.xavier_uniform()
@@ -17,22 +20,28 @@ class PointNet2(nn.Module):
     Attributes:
         radii: For each level, the radius of each of its scales.
         width: Of the first layer. Each level is twice as wide as the last.
+        dtype: Of the features. Positions are float32.
+        rematerialise: The gradient computes each level again, to save memory.
     """
 
     centres: tuple[int, int]
     radii: tuple[tuple[float, ...], ...]
     neighbours: int
     width: int
+    dtype: DTypeLike = jnp.float32
+    rematerialise: bool = False
 
     @nn.compact
     def __call__(self, points: jax.Array, train: bool) -> jax.Array:
         features, w = None, self.width
         for level, (centres, radii) in enumerate(zip(self.centres, self.radii, strict=True)):
             widths = (w << level, w << level, 2 * w << level)
-            layer = SetAbstraction(centres, radii, self.neighbours, widths, name=f"level{level}")
-            points, features = layer(points, features, train)
+            layer = SetAbstraction(
+                centres, radii, self.neighbours, widths, self.dtype, name=f"level{level}"
+            )
+            points, features = call(layer, points, features, again=self.rematerialise, train=train)
         pool = _PooledMLP((4 * w, 8 * w, 16 * w), name="all")
-        return pool(points[:, None], features, None, train)[:, 0]
+        return pool(points[:, None].astype(self.dtype), features, None, train)[:, 0]
 
 
 class SetAbstraction(nn.Module):
@@ -42,6 +51,7 @@ class SetAbstraction(nn.Module):
     radii: tuple[float, ...]
     neighbours: int
     widths: tuple[int, ...]
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(
@@ -54,7 +64,7 @@ class SetAbstraction(nn.Module):
             balls = ops.ball_query(centres, points, radius, self.neighbours)
             offsets = _rows(points, balls) - centres[:, :, None]
             pool = _PooledMLP(self.widths, name=f"scale{scale}")
-            scales.append(pool(offsets, features, balls, train))
+            scales.append(pool(offsets.astype(self.dtype), features, balls, train))
         return centres, jnp.concatenate(scales, axis=-1)
 
 
@@ -76,8 +86,10 @@ class _PooledMLP(nn.Module):
         x = times(offsets, first[:3])
         if features is not None:
             # A point is in many balls, so it is multiplied before it is gathered.
-            products = times(features, first[3:])
-            x += products[:, None] if members is None else _rows(products, members)
+            products = times(features, first[3:]).astype(jnp.float32)
+            x += (products[:, None] if members is None else _rows(products, members)).astype(
+                x.dtype
+            )
         for layer, width in enumerate(self.widths[1:], start=1):
             x = nn.relu(BatchNorm(train, _EPSILON, name=f"norm{layer - 1}")(x))
             x = times(x, self.param(f"kernel{layer}", _XAVIER, (x.shape[-1], width)))

@@ -7,7 +7,8 @@ import numpy as np
 
 from data_prep.errors import UserError
 from recon_jax import ops
-from recon_jax.nn.layers import Linear, gelu, layer_norm, times, uniform
+from recon_jax.nn.layers import Linear, gelu, layer_norm, uniform
+from recon_jax.nn.products import times
 from recon_jax.nn.windows import from_windows, shift_mask, to_windows
 
 _PATCH, _HEAD_WIDTH = 4, 32

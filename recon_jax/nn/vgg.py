@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from data_prep.errors import UserError
-from recon_jax.nn.layers import times
 from recon_jax.nn.planes import convolve
+from recon_jax.nn.products import times
 from recon_jax.nn.winograd import convolve_transformed, transformed_kernel
 
 _SIDE = 224
@@ -62,4 +62,6 @@ class _Layer(nn.Module):
             x = convolve_transformed(x, self.get_variable(_TRANSFORMED, "kernel"))
         else:
             x = convolve(x, kernel, 1)
-        return nn.relu(x + self.param("bias", nn.initializers.zeros, (self.features,)))
+        return nn.relu(
+            x + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        )

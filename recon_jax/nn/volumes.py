@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from recon_jax.nn.layers import times
+from recon_jax.nn.products import times
 from recon_jax.nn.windows import unfold
 
 _FEW_CHANNELS = 64

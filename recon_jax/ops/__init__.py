@@ -5,7 +5,7 @@ of unequal size are padded to one length and given a boolean mask that is true f
 what the padding holds does not matter. Distances come from float32 coordinate differences.
 """
 
-from recon_jax.ops._attention import attention
+from recon_jax.ops._attention import attention, using_cudnn
 from recon_jax.ops._chamfer import chamfer_distance
 from recon_jax.ops._dice import dice_loss
 from recon_jax.ops._neighbours import ball_query, knn
@@ -18,4 +18,5 @@ __all__ = [
     "dice_loss",
     "farthest_point_sample",
     "knn",
+    "using_cudnn",
 ]

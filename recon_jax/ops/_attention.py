@@ -9,6 +9,11 @@ from recon_jax.ops._short_attention import attention_by_example, whole_attention
 
 _SHORT = 128  # up to this many queries, the whole score matrix is the faster way
 _MAX_BLOCK = 512
+_CUDNN_HEAD_WIDTHS = range(8, 129, 8)
+
+# `with using_cudnn(True):` around tracing. cuDNN cannot be lowered without its GPU, so unlike the
+# other choices by platform, this one must be made beforehand.
+using_cudnn = jax.make_user_context(False)
 
 
 def attention(
@@ -29,6 +34,9 @@ def attention(
         return _biased(queries, keys, values, jnp.asarray(0 if bias is None else bias, "float32"))
     if queries.shape[1] <= _SHORT:
         return jax.nn.dot_product_attention(queries, keys, values)
+    is_half = queries.dtype == keys.dtype == values.dtype == jnp.bfloat16
+    if using_cudnn.value and is_half and queries.shape[-1] in _CUDNN_HEAD_WIDTHS:
+        return jax.nn.dot_product_attention(queries, keys, values, implementation="cudnn")
     return lax.platform_dependent(
         queries, keys, values, cpu=blockwise_attention, default=jax.nn.dot_product_attention
     )
@@ -50,13 +58,14 @@ def blockwise_attention(queries: jax.Array, keys: jax.Array, values: jax.Array) 
     block = min(_MAX_BLOCK, -(-length // 4))
 
     def by_head(x: jax.Array) -> jax.Array:
-        return x.transpose(0, 2, 1, 3).reshape(batch * heads, -1, width)
+        return x.transpose(0, 2, 1, 3).reshape(batch * heads, -1, width).astype(jnp.float32)
 
     blocks = jnp.pad(by_head(queries) * width**-0.5, ((0, 0), (0, -length % block), (0, 0)))
     attended = _attend(
         blocks.reshape(batch * heads, -1, block, width), *map(by_head, (keys, values))
     )
-    return attended.reshape(batch, heads, -1, width)[:, :, :length].transpose(0, 2, 1, 3)
+    attended = attended.reshape(batch, heads, -1, width)[:, :, :length]
+    return attended.transpose(0, 2, 1, 3).astype(values.dtype)
 
 
 @jax.custom_vjp

@@ -15,6 +15,8 @@ import orbax.checkpoint as ocp
 from data_prep.errors import UserError
 from recon_jax.training.step import State
 
+_LEAD_ALONE = ocp.options.MultiprocessingOptions(active_processes={0})
+
 
 class Checkpoints:
     """Each has a checksum, since Orbax restores some damaged arrays without complaint."""
@@ -23,8 +25,8 @@ class Checkpoints:
         self._folder = folder
         self._manager: ocp.CheckpointManager | None = None
 
-    def restore(self, like: State) -> State:
-        """The newest whole state, or `like` if there is no checkpoint."""
+    def restore(self, like: State) -> State | None:
+        """The newest whole state, in NumPy arrays like those given, if there is a checkpoint."""
         steps = sorted(int(f.name) for f in self._folder.glob("*") if f.name.isdecimal())[::-1]
         for rank, step in enumerate(steps):
             if (state := self._read(step, like)) is None:
@@ -38,7 +40,7 @@ class Checkpoints:
                 f"every checkpoint in {self._folder} is damaged; "
                 "restore the folder, or remove it to repeat that stage"
             )
-        return like
+        return None
 
     def save(self, step: int, state: State) -> None:
         try:
@@ -60,15 +62,23 @@ class Checkpoints:
             self._manager.close()
 
     def _new_manager(self) -> ocp.CheckpointManager:
+        self._folder.mkdir(parents=True, exist_ok=True)
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+            max_to_keep=2,
+            create=False,
+            enable_async_checkpointing=False,
+            cleanup_tmp_directories=True,
+            multiprocessing_options=_LEAD_ALONE,
         )
         return ocp.CheckpointManager(self._folder, options=options)
 
     def _read(self, step: int, like: State) -> State | None:
         folder = self._folder / str(step)
         try:
-            with _without_orbax_logs(), ocp.StandardCheckpointer() as reader:
+            with (
+                _without_orbax_logs(),
+                ocp.StandardCheckpointer(multiprocessing_options=_LEAD_ALONE) as reader,
+            ):
                 state = State(**reader.restore(folder / "default", like._asdict()))
             about = json.loads((folder / "_CHECKPOINT_METADATA").read_bytes())
             stored = (about.get("custom_metadata") or {}).get("checksum")
@@ -80,7 +90,7 @@ class Checkpoints:
 def _checksum(state: State) -> int:
     checksum = 0
     for leaf in jax.tree.leaves(state):
-        checksum = zlib.crc32(np.asarray(leaf).tobytes(), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
     return checksum
 
 

@@ -1,29 +1,96 @@
-"""Spreads a batch over the devices."""
+"""Spreads a batch, and if asked the weights, over the devices."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from data_prep.errors import UserError
+from recon_jax.methods.base import TrainStage
+from recon_jax.methods.compute import DeviceSettings
 
-class Placement(NamedTuple):
-    """Data parallelism: every device holds the whole state and a share of the batch."""
-
-    state: NamedSharding
-    batch: NamedSharding
+_AXIS = "devices"
 
 
-def place(batch_size: int) -> Placement:
-    """Uses as many devices as can share the batch evenly."""
-    devices = jax.devices()
-    count = max(n for n in range(1, len(devices) + 1) if batch_size % n == 0)
-    mesh = Mesh(np.array(devices[:count]), ("batch",))
-    return Placement(
-        NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
-    )
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Each device has a share of the batch, and either all the state or a share of that too."""
+
+    mesh: Mesh
+    settings: DeviceSettings
+
+    @classmethod
+    def on(cls, devices: Sequence[Any], settings: DeviceSettings) -> Self:
+        """In the order of their processes, which is that of the processes' shares of a batch."""
+        ordered = sorted(devices, key=lambda device: device.process_index)
+        return cls(Mesh(np.array(ordered), (_AXIS,)), settings)
+
+    @classmethod
+    def of_stage(cls, stage: TrainStage, settings: DeviceSettings) -> Self:
+        """One host uses as many devices as share the batch evenly. Several must use them all."""
+        recipe, count = stage.recipe, jax.device_count()
+        unit = recipe.accumulation * (count if jax.process_count() > 1 else 1)
+        if spare := recipe.batch_size % unit:
+            below = recipe.batch_size - spare
+            reasons = [f"{count} devices"] * (jax.process_count() > 1)
+            reasons += [f"{recipe.accumulation} accumulated parts"] * (recipe.accumulation > 1)
+            raise UserError(
+                f"config.{stage.name}.batch_size is {recipe.batch_size}, which does not divide "
+                f"among {' and '.join(reasons)}; use {f'{below} or ' * bool(below)}{below + unit}"
+            )
+        at_once = recipe.batch_size // recipe.accumulation
+        used = max(n for n in range(1, count + 1) if at_once % n == 0)
+        return cls.on(jax.devices()[:used], settings)
+
+    @property
+    def whole(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    def shardings(self, state: Any) -> Any:
+        """For each array of weights or moments."""
+        return jax.tree.map(self._sharding, state)
+
+    def put(self, state: Any) -> Any:
+        """Weights or moments that every process has, onto the devices."""
+
+        def placed(leaf: Any) -> jax.Array:
+            leaf = np.asarray(leaf)
+            return jax.make_array_from_callback(leaf.shape, self._sharding(leaf), leaf.__getitem__)
+
+        return jax.tree.map(placed, state)
+
+    def gathered(self, weights: Any) -> Any:
+        """Inside a jit, makes them whole on each device while they are in use."""
+        if not self.settings.shard_parameters:
+            return weights
+        return jax.lax.with_sharding_constraint(weights, self.whole)
+
+    def fetched(self, state: Any) -> Any:
+        """Whole, in every process's own memory."""
+        if self.mesh.is_multi_process:
+            return jax.tree.map(lambda leaf: np.asarray(jax.device_put(leaf, self.whole)), state)
+        return jax.device_get(state)
+
+    def spread(self, batch: Any) -> Any:
+        """This process's share of a batch, onto its devices."""
+        by_example = NamedSharding(self.mesh, PartitionSpec(_AXIS))
+        if self.mesh.is_multi_process:
+            return jax.make_array_from_process_local_data(by_example, batch)
+        return jax.device_put(batch, by_example)
+
+    def _sharding(self, leaf: Any) -> NamedSharding:
+        """A matrix or kernel is cut along its longest axis that divides evenly."""
+        even = [axis for axis, size in enumerate(leaf.shape) if size % self.mesh.size == 0]
+        if not (self.settings.shard_parameters and leaf.ndim > 1 and even):
+            return self.whole
+        longest = max(even, key=leaf.shape.__getitem__)
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * longest, _AXIS))
 
 
 def describe_devices() -> str:
-    devices = jax.devices()
-    return f"{len(devices)} x {devices[0].device_kind}"
+    devices, processes = jax.devices(), jax.process_count()
+    where = f" in {processes} processes" * (processes > 1)
+    return f"{len(devices)} x {devices[0].device_kind}{where}"

@@ -1,19 +1,23 @@
 """Runs one stage: steps, logs, validation and checkpoints."""
 
 import contextlib
+import functools
 import itertools
 import math
+import signal
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from data_prep.errors import UserError
+from recon_jax import hosts
 from recon_jax.data.batches import Feed, prefetched
-from recon_jax.methods.base import TrainStage, Variables
-from recon_jax.stopping import deferred_stop
+from recon_jax.methods.base import RunSettings, TrainStage, Variables
+from recon_jax.stopping import Stopped, deferred_stop
 from recon_jax.training.checkpoints import Checkpoints
-from recon_jax.training.devices import place
+from recon_jax.training.devices import Placement
 from recon_jax.training.progress import Progress
 from recon_jax.training.run_folder import RunFolder, load_variables
 from recon_jax.training.step import State, Stepper
@@ -24,12 +28,18 @@ class StageLoop:
     """Trains one stage from its last checkpoint, or from its start."""
 
     def __init__(
-        self, stage: TrainStage, feed: Feed, validator: Validator, folder: RunFolder, seed: int
+        self,
+        stage: TrainStage,
+        feed: Feed,
+        validator: Validator,
+        folder: RunFolder,
+        settings: RunSettings,
     ) -> None:
         self._stage, self._validator, self._folder = stage, validator, folder
         rows = feed.guided_rows if stage.guidance else feed.pools.labelled
-        self._stepper = Stepper(stage, feed.pictures.augmenter, seed, len(rows))
-        self._placement = place(stage.recipe.batch_size)
+        self._stepper = Stepper(stage, feed.pictures.augmenter, settings.seed, len(rows))
+        self._placement = Placement.of_stage(stage, settings.devices)
+        self._checkpoints = Checkpoints(folder.checkpoints(stage.name))
         draw = feed.shapes if stage.source == "shapes" else feed.labelled
         draw = feed.guided if stage.guidance else draw
         self._batches = draw(self._stepper.seed, stage.recipe.batch_size)
@@ -38,30 +48,40 @@ class StageLoop:
         """Returns the run's best variables if the stage is validated, else its last."""
         stage, steps, placement = self._stage, self._stepper.steps, self._placement
         with contextlib.ExitStack() as stack:
-            checkpoints = Checkpoints(self._folder.checkpoints(stage.name))
-            stack.enter_context(contextlib.closing(checkpoints))
-            state = checkpoints.restore(self._stepper.placed_start(start, placement))
-            first, devices = int(state.step), placement.state.num_devices
-            progress = Progress(stage.name, first, steps, devices, self._folder.logs(stage.name))
+            stack.enter_context(self._explaining_memory())
+            stack.enter_context(contextlib.closing(self._checkpoints))
+            state = self._first_state(start)
+            first, logs = int(state.step), self._folder.logs(stage.name)
+            progress = hosts.together(lambda: Progress(stage, first, steps, placement, logs))
             stack.enter_context(contextlib.closing(progress))
             batches = stack.enter_context(
                 contextlib.closing(prefetched(self._batches, first, steps))
             )
-            step = self._stepper.compiled(state, self._batches[0], placement)
-            must_stop = stack.enter_context(deferred_stop())
+            step = hosts.together(lambda: self._stepper.compiled(state, self._example(), placement))
+            asked_to_stop = stack.enter_context(deferred_stop())
+            must_stop = hosts.polled(asked_to_stop)
             for last, stop in _spans(first, steps, stage.recipe.checkpoints):
                 numbers = range(last + 1, stop + 1)
                 state = self._advance(step, state, batches, numbers, progress, must_stop)
-                # A stop validates only where the run would have, or it could keep other weights.
-                if (reached := int(state.step)) == stop:
-                    progress.checkpoint(stop, *self._validate(state, stop, progress))
-                checkpoints.save(reached, state)
-                if must_stop():
-                    progress.stopped(reached)
+                self._keep(placement.fetched(state), stop, progress)
+                if any(hosts.from_each(asked_to_stop)):
+                    progress.stopped(int(state.step))
+                    if not asked_to_stop():
+                        raise Stopped(signal.SIGTERM)
                     break
         if stage.source == "pictures":
-            return load_variables(self._folder.weights)
-        return jax.device_get(state.variables)
+            return hosts.from_lead(lambda: load_variables(self._folder.weights))
+        return placement.fetched(state.variables)
+
+    def _first_state(self, start: Variables) -> State:
+        shapes = jax.eval_shape(self._stepper.start, start)
+        like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+        if saved := hosts.from_lead(lambda: self._checkpoints.restore(like)):
+            return self._placement.put(saved)
+        return self._stepper.placed_start(start, self._placement)
+
+    def _example(self) -> Any:
+        return self._placement.spread(self._batches[0])
 
     def _advance(
         self,
@@ -80,7 +100,7 @@ class StageLoop:
         # Reading each step's metrics one step late keeps the device busy meanwhile.
         pending = None
         for number in numbers:
-            state, metrics = step(state, jax.device_put(next(batches), self._placement.batch))
+            state, metrics = step(state, self._placement.spread(next(batches)))
             if pending:
                 report(*pending)
             pending = number, metrics
@@ -90,15 +110,23 @@ class StageLoop:
         report(*pending)
         return state
 
+    def _keep(self, state: State, planned: int, progress: Progress) -> None:
+        # A stop validates only where the run would have, or it could keep other weights.
+        if (reached := int(state.step)) == planned:
+            scores, is_best = self._validate(state, reached, progress)
+            hosts.from_lead(lambda: progress.checkpoint(reached, scores, is_best))
+        hosts.from_lead(lambda: self._checkpoints.save(reached, state))
+
     def _validate(
         self, state: State, number: int, progress: Progress
     ) -> tuple[dict[str, float], bool]:
         """The scores of the model and its teacher, and whether either is the best so far."""
         if self._stage.source != "pictures":
             return {}, False
-        where, weights = f"{self._stage.name} step {number}", self._folder.weights
+        where = f"{self._stage.name} step {number}"
+        keep = functools.partial(keep_if_best, self._folder.weights)
         if not self._validator.examples:
-            keep_if_best(weights, state.variables, None, where)
+            hosts.from_lead(lambda: keep(state.variables, None, where))
             return {}, False
         candidates = {"validation": (state.variables, where)}
         if state.teacher is not None:
@@ -106,9 +134,9 @@ class StageLoop:
         results = {name: self._validator(variables) for name, (variables, _) in candidates.items()}
         scores = {name: score for name, (score, _) in results.items()}
         self._check_finite(scores, number)
-        progress.preview(number, results["validation"][1])
+        hosts.from_lead(lambda: progress.preview(number, results["validation"][1]))
         variables, origin = candidates[min(scores, key=scores.__getitem__)]
-        return scores, keep_if_best(weights, variables, min(scores.values()), origin)
+        return scores, hosts.from_lead(lambda: keep(variables, min(scores.values()), origin))
 
     def _check_finite(self, values: Mapping[str, float], number: int) -> None:
         for name in sorted(values, key=lambda name: name != "loss"):
@@ -118,6 +146,19 @@ class StageLoop:
                     f"checkpoint stays in {self._folder.path}. Train in a new --workdir with a "
                     f"lower --config.{self._stage.name}.learning_rate"
                 )
+
+    @contextlib.contextmanager
+    def _explaining_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            name, parts = self._stage.name, self._stage.recipe.accumulation
+            raise UserError(
+                f"a {name} step does not fit in the device's memory; resume with "
+                f"--config.{name}.accumulation={2 * parts} or --config.model.rematerialise=true"
+            ) from error
 
 
 def _spans(first: int, steps: int, count: int) -> Iterator[tuple[int, int]]:

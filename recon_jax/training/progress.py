@@ -10,7 +10,10 @@ from statistics import fmean
 import jax
 from tqdm import tqdm
 
+from recon_jax import hosts
 from recon_jax.drawing import Column, draw_sheet
+from recon_jax.methods.base import TrainStage
+from recon_jax.training.devices import Placement
 from recon_jax.training.events import EventLog
 
 _MOST_LOGGED_POINTS = 1000
@@ -19,17 +22,24 @@ _MOST_LOGGED_POINTS = 1000
 class Progress:
     """A bar with the time left on a terminal, and everywhere a line for each checkpoint."""
 
-    def __init__(self, stage: str, first: int, steps: int, devices: int, logs: Path) -> None:
-        self._stage, self._steps = stage, steps
+    def __init__(
+        self, stage: TrainStage, first: int, steps: int, placement: Placement, logs: Path
+    ) -> None:
+        """Of several processes, only the lead's shows or writes anything."""
+        name = stage.name
+        self._stage, self._steps = name, steps
         if first:
-            print(f"{stage}: resuming from step {first:,}", flush=True)
-        if devices < jax.device_count():
+            print(f"{name}: resuming from step {first:,}", flush=True)
+        if (used := placement.mesh.size) < (count := jax.device_count()):
+            unit = count * stage.recipe.accumulation
+            below = stage.recipe.batch_size // unit * unit
             print(
-                f"{stage}: using {devices} of {jax.device_count()} devices; to use all, "
-                f"make --config.{stage}.batch_size a multiple of {jax.device_count()}"
+                f"{name}: using {used} of {count} devices; to use all, make "
+                f"--config.{name}.batch_size {f'{below} or ' * bool(below)}{below + unit}"
             )
-        self._bar = tqdm(None, stage, steps, leave=False, initial=first, unit="step", disable=None)
-        self._log = EventLog(logs, first + 1)
+        hidden = None if hosts.is_lead() else True
+        self._bar = tqdm(None, name, steps, leave=False, initial=first, unit="step", disable=hidden)
+        self._log = EventLog(logs, first + 1) if hosts.is_lead() else None
         self._interval = -(-steps // _MOST_LOGGED_POINTS)
         self._unlogged: dict[str, list[float]] = collections.defaultdict(list)
         self._losses: list[float] = []
@@ -37,6 +47,8 @@ class Progress:
 
     def step(self, number: int, metrics: Mapping[str, float]) -> None:
         """Logs the mean of each metric since it was last logged."""
+        if self._log is None:
+            return
         self._timed_from = self._timed_from or (number, time.monotonic())  # after compilation
         self._losses.append(metrics["loss"])
         for name, value in metrics.items():
@@ -48,12 +60,14 @@ class Progress:
         self._bar.update()
 
     def preview(self, number: int, columns: Sequence[Column]) -> None:
+        assert self._log is not None
         try:
             self._log.picture(number, "preview", draw_sheet(columns))
         except Exception as error:  # no picture is worth a run
             self._say(f"{self._stage}: no preview of step {number:,} ({error!r})")
 
     def checkpoint(self, number: int, scores: Mapping[str, float], is_best: bool) -> None:
+        assert self._log is not None
         self._log.scalars(number, scores)
         self._log.flush()
         parts = [f"loss {fmean(self._losses):.4f}"]
@@ -71,8 +85,10 @@ class Progress:
     def close(self) -> None:
         self._bar.close()
         with contextlib.suppress(OSError):  # a full disk has been reported already
-            self._log.close()
+            if self._log:
+                self._log.close()
 
     def _say(self, line: str) -> None:
-        with tqdm.external_write_mode():
-            print(line, flush=True)
+        if hosts.is_lead():
+            with tqdm.external_write_mode():
+                print(line, flush=True)

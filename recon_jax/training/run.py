@@ -1,12 +1,15 @@
 """A whole run: checks everything it can, then takes the method's stages in turn."""
 
+import contextlib
 import functools
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from data_prep.files import bucket_url
+from recon_jax import hosts
 from recon_jax.data.batches import Feed
 from recon_jax.data.clutter import BackgroundFolder, Backgrounds
 from recon_jax.data.dataset import Dataset, Row
@@ -16,9 +19,17 @@ from recon_jax.data.pools import Pools, choose_pools
 from recon_jax.data.procedural import open_dataset
 from recon_jax.data.shape_index import ShapeIndex
 from recon_jax.methods import build_method, method_class
-from recon_jax.methods.base import FitStage, IndexStage, Method, RunSettings, TrainStage, Variables
+from recon_jax.methods.base import (
+    FitStage,
+    IndexStage,
+    Method,
+    RunSettings,
+    Stage,
+    TrainStage,
+    Variables,
+)
 from recon_jax.training import indexing
-from recon_jax.training.devices import describe_devices
+from recon_jax.training.devices import Placement, describe_devices
 from recon_jax.training.loop import StageLoop
 from recon_jax.training.run_folder import (
     Description,
@@ -35,19 +46,43 @@ from recon_jax.training.warm_start import read_start, warmed
 def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
     """Trains into `workdir`, or resumes the same run there, and returns the dataset it used.
 
+    After `jax.distributed.initialize`, every process calls it, and the first one's workdir counts.
+
     Args:
         settings: From `recon_jax.config.load_config`.
         data: A prepared dataset; None is procedural furniture, if the config has a count for it.
         workdir: Nothing is written to it until the settings, data and weights have been checked.
     """
-    folder, d = RunFolder(workdir), settings.data
-    config = settings.model_dump(mode="json")
-    folder.check_fits(config)
+    folder = RunFolder(workdir)
+    with hosts.one_voice(), contextlib.ExitStack() as claim:
+        hosts.from_lead(lambda: folder.check_fits(settings.model_dump(mode="json")))
+        inputs = hosts.together(lambda: _checked_inputs(settings, data))
+        method, dataset, pools, _, description = inputs
+        hosts.check_same("settings", description.config)
+        hosts.check_same("data", (description.data_fingerprint, description.backgrounds))
+        encoder = hosts.from_lead(lambda: _open(folder, method, description, claim))
+        _introduce(data, dataset, pools, settings, workdir)
+        _Run(inputs, encoder, folder).finish()
+        origin = hosts.from_lead(lambda: load_metadata(folder.weights)["origin"])
+        print(f"Kept the weights of {origin} in {folder.weights}")
+    return dataset
+
+
+class _Inputs(NamedTuple):
+    method: Method
+    dataset: Dataset
+    pools: Pools
+    backgrounds: dict[str, Backgrounds]
+    description: Description
+
+
+def _checked_inputs(settings: RunSettings, data: Path | None) -> _Inputs:
+    d = settings.data
     dataset = open_dataset(data, d)
     truth = method_class(settings.method).truth
     pools = choose_pools(dataset, d.labelled_fraction, d.label_seed, truth, d.category)
     description = Description(
-        config,
+        settings.model_dump(mode="json"),
         list(pools.categories),
         dataset.location if data else None,
         dataset.fingerprint,
@@ -59,27 +94,37 @@ def train(settings: RunSettings, data: Path | None, workdir: Path) -> Dataset:
         splits = photos.splits()
         description = description.with_backgrounds(str(photos.folder), splits)
         backgrounds = {split: photos.backgrounds(split, splits) for split in splits}
-    folder.check_fits_data(description)
     dataset.check_views(d.views)
     dataset.check_readable()
     method = build_method(settings, pools.categories)
-    if method.retrieval and any(isinstance(stage, TrainStage) for stage in method.stages()):
+    trained = [stage for stage in _stages(method) if isinstance(stage, TrainStage)]
+    for stage in trained:  # a batch that does not fit the devices fails now, not hours later
+        Placement.of_stage(stage, settings.devices)
+    if method.retrieval and trained:
         indexing.check_groups(pools.labelled)
+    return _Inputs(method, dataset, pools, backgrounds, description)
+
+
+def _stages(method: Method) -> list[Stage]:
+    return [s for s in method.stages() if not isinstance(s, TrainStage) or s.recipe.steps != 0]
+
+
+def _open(
+    folder: RunFolder, method: Method, description: Description, claim: contextlib.ExitStack
+) -> Variables:
+    """Claims the folder, and returns the encoder's starting variables."""
+    folder.check_fits_data(description)
     is_started = folder.encoder.exists()
     encoder = load_variables(folder.encoder) if is_started else method.starting_encoder()
     start = None
-    if settings.warm_start and not is_started:
+    if method.settings.warm_start and not is_started:
         start, encoder = read_start(method, encoder)
-
-    with folder.claimed(description):
-        _introduce(data, dataset, pools, settings, workdir)
-        if not folder.encoder.exists():
-            if start:
-                save_variables(folder.start, start)
-            save_variables(folder.encoder, encoder)
-        _Run(method, dataset, pools, backgrounds, encoder, folder).finish()
-    print(f"Kept the weights of {load_metadata(folder.weights)['origin']} in {folder.weights}")
-    return dataset
+    claim.enter_context(folder.claimed(description))
+    if not folder.encoder.exists():
+        if start:
+            save_variables(folder.start, start)
+        save_variables(folder.encoder, encoder)
+    return jax.device_get(encoder)
 
 
 def _introduce(
@@ -102,42 +147,32 @@ def _introduce(
 class _Run:
     """Makes each input when a stage first needs it."""
 
-    def __init__(
-        self,
-        method: Method,
-        dataset: Dataset,
-        pools: Pools,
-        backgrounds: dict[str, Backgrounds],
-        encoder: Variables,
-        folder: RunFolder,
-    ) -> None:
-        self._method, self._settings, self._folder = method, method.settings, folder
-        self._dataset, self._pools, self._backgrounds = dataset, pools, backgrounds
+    def __init__(self, inputs: _Inputs, encoder: Variables, folder: RunFolder) -> None:
+        self._method, self._dataset, self._pools, self._backgrounds, _ = inputs
+        self._settings, self._folder = inputs.method.settings, folder
         self._done = {"encoder": encoder}
         self._front_end = FrontEnd(self._settings.encoder, encoder)
-        self._describer = method.describer(encoder, self._front_end)
-        self._stages = [
-            s for s in method.stages() if not isinstance(s, TrainStage) or s.recipe.steps != 0
-        ]
+        self._describer = inputs.method.describer(encoder, self._front_end)
+        self._stages = _stages(inputs.method)
 
     def finish(self) -> None:
-        folder = self._folder
-        if all(folder.stage_result(stage.name).exists() for stage in self._stages):
+        paths = [self._folder.stage_result(stage.name) for stage in self._stages]
+        finished = hosts.from_lead(lambda: [path.exists() for path in paths])
+        if all(finished):
             print("This run is already finished")
             return
-        for stage in self._stages:
-            path = folder.stage_result(stage.name)
-            if not path.exists():
-                save_variables(path, self._result(stage))
-            self._done[stage.name] = load_variables(path)
+        for stage, path, is_finished in zip(self._stages, paths, finished, strict=True):
+            if not is_finished:
+                hosts.from_lead(functools.partial(save_variables, path, self._result(stage)))
+            self._done[stage.name] = hosts.from_lead(functools.partial(load_variables, path))
 
-    def _result(self, stage: TrainStage | FitStage | IndexStage) -> Variables:
-        seed = self._settings.seed
+    def _result(self, stage: Stage) -> Variables:
         if isinstance(stage, TrainStage):
-            loop = StageLoop(stage, self._feed, self._validator, self._folder, seed)
+            loop = StageLoop(stage, self._feed, self._validator, self._folder, self._settings)
             return loop.run(self._start(stage))
         if isinstance(stage, FitStage):
-            result = jax.device_get(stage.fit(self._done, self._feed.each_shape(seed)))
+            each = self._feed.each_shape(self._settings.seed)
+            result = hosts.from_lead(lambda: jax.device_get(stage.fit(self._done, each)))
         else:
             result = self._index(stage)
         shapes = set(map(self._dataset.shape_row, self._pools.labelled))
@@ -146,29 +181,36 @@ class _Run:
 
     def _start(self, stage: TrainStage) -> Variables:
         """A warm start is for the first stage that trains the predicting model."""
-        variables = stage.start(self._done)
+        variables = hosts.together(lambda: stage.start(self._done))
         predicting = (s for s in self._stages if isinstance(s, TrainStage) and s.source != "shapes")
         if self._settings.warm_start and stage is next(predicting, None):
-            return warmed(self._method, variables, load_variables(self._folder.start))
+            start = hosts.from_lead(lambda: load_variables(self._folder.start))
+            return warmed(self._method, variables, start)
         return variables
 
     def _index(self, stage: IndexStage) -> Variables:
-        rows, describer = self._pools.labelled, self._describer
+        rows, describer, folder = self._pools.labelled, self._describer, self._folder
         assert describer is not None
-        index = indexing.index_rows(describer, self._dataset, rows, stage.points)
-        save_variables(self._folder.index, index.to_arrays())
+
+        def build() -> None:
+            index = indexing.index_rows(describer, self._dataset, rows, stage.points)
+            save_variables(folder.index, index.to_arrays())
+
+        hosts.from_lead(build)
         if stage is self._stages[-1]:  # the index is the whole model
-            save_variables(self._folder.weights, {}, origin=stage.name)
+            hosts.from_lead(lambda: save_variables(folder.weights, {}, origin=stage.name))
             return {}
-        kinds = self._settings.data.clutter_kinds
-        return {"matches": indexing.training_matches(describer, index, rows, self._pictures, kinds)}
+        known = self._shape_index, rows, self._pictures, self._settings.data.clutter_kinds
+        return {"matches": hosts.from_lead(lambda: indexing.training_matches(describer, *known))}
 
     @functools.cached_property
     def _pictures(self) -> PictureSource:
         s = self._settings
         decoded = DecodedPictures(self._dataset, s.pictures, s.data, self._backgrounds["train"])
         if s.encoder.frozen:
-            return CachedTokens(decoded, self._front_end, s.encoder.name, s.data)
+            return hosts.together(
+                lambda: CachedTokens(decoded, self._front_end, s.encoder.name, s.data)
+            )
         return decoded
 
     @functools.cached_property
@@ -188,15 +230,18 @@ class _Run:
     @functools.cached_property
     def _validator(self) -> Validator:
         describer, held_out = self._describer, self._backgrounds["validation"]
+        parts = self._method, self._dataset, self._front_end, held_out
         if describer is None:
-            return Validator(self._method, self._dataset, self._front_end, held_out)
+            return hosts.together(lambda: Validator(*parts))
+        index = self._shape_index
 
         def retrieved(pictures: jax.Array) -> np.ndarray:
-            return self._shape_index.points[self._shape_index.search(describer(pictures))[0][:, 0]]
+            return index.points[index.search(describer(pictures))[0][:, 0]]
 
-        return Validator(self._method, self._dataset, self._front_end, held_out, retrieved)
+        return hosts.together(lambda: Validator(*parts, retrieved))
 
     @functools.cached_property
     def _shape_index(self) -> ShapeIndex:
         assert self._describer is not None
-        return load_index(self._folder.index, self._describer.fingerprint)
+        fingerprint = self._describer.fingerprint
+        return hosts.from_lead(lambda: load_index(self._folder.index, fingerprint))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,8 @@ from recon_jax.training.hub import hub_copy, hub_url
 _RUN_FILE, _EXPORT_FILE = "run.json", "export.json"
 _LOCK = ".lock"
 _ABSENT = "not set"
+# Backgrounds are known by their content, and the others fit a run to its machine.
+_MAY_CHANGE = re.compile(r"data\.backgrounds|devices\..*|model\.rematerialise|\w+\.accumulation")
 _REMEDY = "choose another --workdir, or remove this one"
 
 
@@ -73,6 +76,11 @@ class RunFolder:
         self.added = path / "added.safetensors"
         self.start = path / "start.safetensors"
 
+    @property
+    def for_prediction(self) -> list[Path]:
+        """The files that a model is opened from, of which some may not exist."""
+        return [self.path / self.description_file, self.encoder, self.weights, self.index]
+
     def stage_result(self, stage: str) -> Path:
         """Exists once the stage is finished."""
         return self.path / "stages" / f"{stage}.safetensors"
@@ -117,8 +125,7 @@ class RunFolder:
         there, here = (traverse_util.flatten_dict(c, sep=".") for c in (stored, config))
         for name in there | here:
             old, new = there.get(name, _ABSENT), here.get(name, _ABSENT)
-            # Backgrounds are known by their content, and so can move.
-            if old != new and name != "data.backgrounds":
+            if old != new and not _MAY_CHANGE.fullmatch(name):
                 raise UserError(
                     f"{self.path} holds a different run: config.{name} is {old} there and "
                     f"{new} here; {_REMEDY}"

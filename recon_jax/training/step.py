@@ -1,5 +1,7 @@
 """The training state, and the pure function that advances it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,9 +9,11 @@ import jax.numpy as jnp
 import optax
 
 from data_prep.files import stable_integer
+from recon_jax import ops
 from recon_jax.compiling import fast_jit, release_compiler_memory
 from recon_jax.data.augment import Augmenter
 from recon_jax.methods.base import Batch, Loss, TrainStage, Variables
+from recon_jax.methods.compute import has_cudnn_attention
 from recon_jax.methods.recipe import TeacherRecipe
 from recon_jax.training import teacher
 from recon_jax.training.devices import Placement
@@ -42,27 +46,33 @@ class Stepper:
 
     def placed_start(self, variables: Variables, placement: Placement) -> State:
         """`start` on the devices, in buffers that the step may consume."""
-        start = jax.jit(self.start, out_shardings=placement.state)
-        return start(jax.device_put(variables, placement.state))
+        shardings = placement.shardings(jax.eval_shape(self.start, variables))
+        return jax.jit(self.start, out_shardings=shardings)(placement.put(variables))
+
+    def traced(self, state: State, batch: Batch, placement: Placement) -> jax.stages.Traced:
+        """The step for arguments of these shapes and places, reusing the old state's memory."""
+        step = fast_jit(
+            functools.partial(self, gathered=placement.gathered),
+            out_shardings=(placement.shardings(state), placement.whole),
+            donate_argnums=0,
+        )
+        with ops.using_cudnn(placement.settings.fused_attention and has_cudnn_attention()):
+            return step.trace(state, batch)
 
     def compiled(self, state: State, batch: Batch, placement: Placement) -> jax.stages.Compiled:
-        """The step for arguments of these shapes, sharded, reusing the old state's memory."""
-        step = fast_jit(
-            self, in_shardings=tuple(placement), out_shardings=placement.state, donate_argnums=0
-        )
-        compiled = step.lower(state, batch).compile()
+        compiled = self.traced(state, batch, placement).lower().compile()
         release_compiler_memory()
         return compiled
 
-    def __call__(self, state: State, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
+    def __call__(
+        self, state: State, batch: Batch, gathered: Callable[[Any], Any] = lambda whole: whole
+    ) -> tuple[State, dict[str, jax.Array]]:
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
-
-        def objective(params: Any) -> tuple[jax.Array, Loss]:
-            loss = self._loss(state.variables | {"params": params}, state.teacher, batch, key)
-            return loss.total, loss
-
+        differentiate = self._accumulated if self._stage.recipe.accumulation > 1 else self._gradient
+        gradients, loss = differentiate(
+            gathered(state.variables), gathered(state.teacher), batch, key
+        )
         params = state.variables["params"]
-        gradients, loss = jax.grad(objective, has_aux=True)(params)
         changes, moments = self._optimiser.update(gradients, state.optimiser, params)
         variables = (
             state.variables | loss.updates | {"params": optax.apply_updates(params, changes)}
@@ -78,6 +88,35 @@ class Stepper:
             "learning_rate": self._rate(state.step),
         }
         return State(state.step + 1, variables, moments, guide), metrics
+
+    def _gradient(
+        self, variables: Variables, guide: Variables | None, batch: Batch, key: jax.Array
+    ) -> tuple[Any, Loss]:
+        def objective(params: Any) -> tuple[jax.Array, Loss]:
+            loss = self._loss(variables | {"params": params}, guide, batch, key)
+            return loss.total, loss
+
+        return jax.grad(objective, has_aux=True)(variables["params"])
+
+    def _accumulated(
+        self, variables: Variables, guide: Variables | None, batch: Batch, key: jax.Array
+    ) -> tuple[Any, Loss]:
+        """The mean over the batch's parts. Each has its own batch statistics and random draws."""
+        count, params = self._stage.recipe.accumulation, variables["params"]
+        # A part takes every count-th example, so that it is spread over all the devices.
+        parts = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batch)
+
+        def add(carry: tuple[Any, Variables], part: tuple[Batch, jax.Array]) -> tuple[Any, Any]:
+            mean, others = carry
+            gradients, loss = self._gradient(others | {"params": params}, guide, *part)
+            mean = optax.tree.add_scale(mean, 1 / count, gradients)
+            return (mean, others | loss.updates), (loss.total, loss.metrics)
+
+        others = {kind: each for kind, each in variables.items() if kind != "params"}
+        start = optax.tree.zeros_like(params), others
+        (mean, others), logged = jax.lax.scan(add, start, (parts, jax.random.split(key, count)))
+        total, metrics = jax.tree.map(jnp.mean, logged)
+        return mean, Loss(total, metrics, others)
 
     def _loss(
         self, variables: Variables, guide: Variables | None, batch: Batch, key: jax.Array

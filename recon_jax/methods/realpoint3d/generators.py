@@ -42,7 +42,7 @@ class Generator(nn.Module):
         x = nn.relu(x + skip if m.skip == "add" else jnp.concatenate([x, skip], axis=-1))
         for number, width in enumerate(m.generator_widths):
             x = nn.relu(Conv2D(width, 5, 2, name=f"conv{number}")(x))
-        x = Dense(3 * m.points, name="points", **_SPREAD)(x.reshape(batch, -1))
+        x = Dense(3 * m.points, name="points", **_SPREAD)(x.reshape(batch, -1).astype(jnp.float32))
         return x.reshape(batch, -1, 3)
 
 
@@ -67,9 +67,9 @@ class PSGN(nn.Module):
                 "lower config.pictures.size"
             )
         each = max(1, points * 3 // 4 // cells)
-        mapped = Conv2D(3 * each, 3, name="mapped", **_SPREAD)(x)
+        mapped = Conv2D(3 * each, 3, name="mapped", **_SPREAD)(x.astype(jnp.float32))
 
         y = nn.relu(Dense(64 * w, name="dense0")(image.code))
         y = nn.relu(Dense(32 * w, name="dense1")(y))
-        y = Dense(3 * (points - each * cells), name="points", **_SPREAD)(y)
+        y = Dense(3 * (points - each * cells), name="points", **_SPREAD)(y.astype(jnp.float32))
         return jnp.concatenate([part.reshape(len(x), -1, 3) for part in (y, mapped)], axis=1)

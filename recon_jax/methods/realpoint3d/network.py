@@ -8,6 +8,7 @@ from recon_jax.methods.realpoint3d.generators import PSGN, Dense, Generator
 from recon_jax.methods.realpoint3d.image_branches import Convolutions, ImageFeatures, TokenMaps
 from recon_jax.methods.realpoint3d.settings import OWN, RealPoint3DSettings
 from recon_jax.nn.pointnet import PointNet2
+from recon_jax.nn.rematerialising import call
 
 _PSGN_DEPTHS = (2, 3, 3, 3, 4)
 _MOST_JITTER = 5  # standard deviations
@@ -29,7 +30,9 @@ class Network(nn.Module):
         self.image = _image_branch(self.settings)
         self.generator = PSGN(m) if m.variant == "psgn" else Generator(m)
         radii = (b.radii,) * 2 if b.grouping == "multi" else tuple((r,) for r in b.radii)
-        self.branch = PointNet2(b.centres, radii, b.neighbours, b.width)
+        self.branch = PointNet2(
+            b.centres, radii, b.neighbours, b.width, m.dtype, bool(m.rematerialise)
+        )
         self.branch_fusion = Dense(m.fusion_width, use_bias=False)
 
     def __call__(
@@ -41,8 +44,11 @@ class Network(nn.Module):
         return self.generate(merge_views(self.encode_views(pictures, image_key)), shape)
 
     def encode_views(self, pictures: jax.Array, key: jax.Array | None = None) -> ImageFeatures:
-        x = pictures.reshape(-1, *pictures.shape[2:])
-        x = x if self.encoder is None else self.encoder(x, key is not None)
+        m = self.settings.model
+        x = pictures.reshape(-1, *pictures.shape[2:]).astype(m.dtype)
+        if self.encoder is not None:
+            again = bool(m.rematerialise)
+            x = call(self.encoder, x, again=again, train=key is not None).astype(x.dtype)
         by_view = pictures.shape[:2]
         return jax.tree.map(lambda y: y.reshape(*by_view, *y.shape[1:]), self.image(x, key))
 

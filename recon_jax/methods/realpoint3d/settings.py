@@ -6,6 +6,7 @@ import pydantic
 
 from recon_jax.data.retrieval import SHARED, RetrievalSettings
 from recon_jax.methods.base import RunSettings
+from recon_jax.methods.compute import ComputeSettings
 from recon_jax.methods.recipe import Recipe
 from recon_jax.settings import NonNegative, Probability, Settings, Width
 
@@ -42,7 +43,7 @@ class BranchSettings(Settings, frozen=True):
         return self
 
 
-class ModelSettings(Settings, frozen=True):
+class ModelSettings(ComputeSettings, frozen=True):
     """`config.model`.
 
     Attributes:

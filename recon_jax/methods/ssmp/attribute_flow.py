@@ -43,12 +43,12 @@ class DeformationStage(nn.Module):
             self.attributes, self.sheets, h.shape[1], self.features, name="subspace"
         )
         shift = modulation("beta", 0) + Linear(self.features, name="semantic")(
-            subspace(code, sheet)
+            subspace(code, sheet).astype(h.dtype)
         )
         if self.deformer_class is None:
             return shift
         q = self.deformer_class(self.features, name="deformer")(h, prior, neighbours)  # type: ignore
-        return modulation("gamma", 1) * instance_norm(nn.leaky_relu(q, 0.2)) + shift
+        return modulation("gamma", 1) * instance_norm(nn.leaky_relu(q, 0.2)).astype(h.dtype) + shift
 
 
 class Subspace(nn.Module):

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 
 from recon_jax import ops
-from recon_jax.nn.layers import LayerNorm, Linear, gelu, uniform
+from recon_jax.nn.layers import Linear, gelu, layer_norm, uniform
 
 
 class Decoder(nn.Module):
@@ -22,7 +22,7 @@ class AttentionDecoder(Decoder):
     def __call__(self, h: jax.Array) -> jax.Array:
         zeros = nn.initializers.zeros
         xavier = uniform((6 / (4 * self.width)) ** 0.5)  # of the three projections as one matrix
-        u = LayerNorm(name="input_norm")(Linear(self.width, name="input")(h))
+        u = layer_norm(Linear(self.width, name="input")(h), "input_norm")
         # Softmax cancels a bias on the keys, so they have none.
         by_head = [
             Linear(self.width, role != "key", xavier, zeros, name=role)(u).reshape(
@@ -31,7 +31,7 @@ class AttentionDecoder(Decoder):
             for role in ("query", "key", "value")
         ]
         attended = ops.attention(*by_head).reshape(u.shape)
-        v = LayerNorm(name="norm")(u + Linear(self.width, bias_init=zeros, name="output")(attended))
+        v = layer_norm(u + Linear(self.width, bias_init=zeros, name="output")(attended), "norm")
         hidden = gelu(Linear(self.feed_forward_width, name="expand")(v))
         return v + Linear(self.width, name="contract")(hidden)
 

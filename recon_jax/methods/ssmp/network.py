@@ -9,6 +9,7 @@ from recon_jax.methods.ssmp.attribute_flow import DeformationStage
 from recon_jax.methods.ssmp.decoders import Decoder
 from recon_jax.methods.ssmp.settings import ModelSettings
 from recon_jax.nn.layers import LayerNorm, Linear, dropout, gelu
+from recon_jax.nn.rematerialising import call
 
 
 class Network(nn.Module):
@@ -49,13 +50,13 @@ class Network(nn.Module):
 
         A `key` selects training mode.
         """
-        tokens = pictures.reshape(-1, *pictures.shape[2:])
+        tokens = pictures.reshape(-1, *pictures.shape[2:]).astype(self.settings.dtype)
         if self.encoder is not None:
-            tokens = self.encoder(tokens, key is not None)
+            tokens = self._call(self.encoder, tokens, train=key is not None).astype(tokens.dtype)
         if key is not None:
             tokens = dropout(key, tokens, self.settings.token_dropout)
         # The classifier only picks the prior: it leaves the paper's network to the paper's loss.
-        logits = self.classifier(lax.stop_gradient(tokens.mean(axis=1)))
+        logits = self.classifier(lax.stop_gradient(tokens.mean(axis=1, dtype=jnp.float32)))
         if self.settings.token_width:
             tokens = gelu(self.narrow(tokens))
         code = self.code(tokens.reshape(len(tokens), -1))
@@ -68,7 +69,12 @@ class Network(nn.Module):
             jnp.asarray(self.get_variable("priors", name))[category, sheet]
             for name in ("points", "neighbours")
         )
-        h = prior
+        h = prior.astype(code.dtype)
         for stage in self.stage:
-            h = stage(h, code, prior, neighbours, sheet)
-        return prior + jnp.tanh(self.displacement(self.decoder(h)))
+            h = self._call(stage, h, code, prior, neighbours, sheet)
+        h = self._call(self.decoder, h).astype(jnp.float32)
+        return prior + jnp.tanh(self.displacement(h))
+
+    @nn.nowrap
+    def _call(self, part: nn.Module, *arrays: jax.Array, train: bool | None = None) -> jax.Array:
+        return call(part, *arrays, again=bool(self.settings.rematerialise), train=train)

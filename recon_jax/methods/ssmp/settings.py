@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 
 from recon_jax.methods.base import RunSettings
+from recon_jax.methods.compute import ComputeSettings
 from recon_jax.methods.recipe import Recipe, TeacherRecipe
 from recon_jax.settings import NonNegative, Probability, Settings, Width
 
@@ -28,7 +29,7 @@ class PriorSettings(Settings, frozen=True):
     swap: Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
-class ModelSettings(Settings, frozen=True):
+class ModelSettings(ComputeSettings, frozen=True):
     """`config.model`.
 
     Attributes:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import traverse_util
@@ -55,13 +54,13 @@ class WGASwin(Method):
             and encoder.cut
             and encoder.width << len(encoder.depths) - 1 == settings.model.width
         )
+        # On a CPU, a step at the paper's size would need 15 GiB without rematerialising.
         model, on_cpu = settings.model, jax.default_backend() == "cpu"
-        usual = "float32" if on_cpu else "bfloat16"
         self.network = Network(
             settings,
             encoder=None if settings.encoder.frozen else encoder,
             adapted=not self._continues,
-            dtype=jnp.dtype(usual if model.precision == "auto" else model.precision),
+            dtype=model.dtype,
             rematerialise=on_cpu if model.rematerialise is None else model.rematerialise,
         )
 

@@ -1,11 +1,12 @@
 """WGA-SWIN's sections of the config."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 import pydantic
 
 from recon_jax.methods.base import RunSettings
+from recon_jax.methods.compute import ComputeSettings
 from recon_jax.methods.recipe import Recipe
 from recon_jax.methods.wga_swin.grouping import Grouping
 from recon_jax.settings import NonNegative, Probability, Settings, Width
@@ -16,7 +17,7 @@ _Few = Annotated[int, pydantic.Field(ge=1, le=16)]
 _Depth = Annotated[int, pydantic.Field(ge=0, le=16)]
 
 
-class ModelSettings(Settings, frozen=True):
+class ModelSettings(ComputeSettings, frozen=True):
     """`config.model`.
 
     Attributes:
@@ -24,9 +25,6 @@ class ModelSettings(Settings, frozen=True):
         groups: WGA's G. None or 0 puts a shifted Swin block in each WGA block's place.
         linear_std: Of the merger's and decoder's starting linear weights. None is ±1/√fan-in.
         threshold: A cell is full if its probability is above this.
-        precision: Of the activations. "auto" is float32 on a CPU, and bfloat16 elsewhere.
-        rematerialise: Encodes one view at a time, and again for the gradient, to save memory.
-            None does so on a CPU alone, where a step at the paper's size would need 15 GiB.
     """
 
     width: Width
@@ -41,8 +39,6 @@ class ModelSettings(Settings, frozen=True):
     linear_std: Annotated[float, pydantic.Field(gt=0)] | None
     cross_entropy_weight: NonNegative
     threshold: Annotated[float, pydantic.Field(gt=0, lt=1)]
-    precision: Literal["auto", "float32", "bfloat16"]
-    rematerialise: bool | None
 
     @pydantic.model_validator(mode="after")
     def _fits(self) -> Self:
