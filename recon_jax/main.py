@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import gc
 import os
 import re
 import signal
@@ -30,6 +31,7 @@ _COMMANDS = {
     "demo": (add_demo, "try a model in a browser"),
 }
 _PROGRAM = "recon-jax"
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # importing and tracing make millions, and little garbage
 _SETTING = "--config."
 _NEGATIVE = re.compile(r"-[xyzXYZ]|-[\d.]+,.*")  # values that argparse would take for options
 
@@ -40,8 +42,11 @@ def launch() -> int:
         restart_with_huge_pages()
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ.update(_compilation_cache())
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return main()
+    status = main()
+    gc.freeze()  # or Python would search them all once more as it exits
+    return status
 
 
 def _compilation_cache() -> dict[str, str]:

@@ -7,6 +7,7 @@ from data_prep.errors import UserError
 from recon_jax.commands.arguments import add_model, path
 
 if TYPE_CHECKING:
+    from recon_jax.inference.model import Model
     from recon_jax.inference.output import Output
 
 _FORMATS = ("ply", "glb", "obj", "stl", "binvox", "npy")
@@ -49,12 +50,10 @@ def _predict(arguments: argparse.Namespace) -> None:
 
 
 def _predict_object(arguments: argparse.Namespace, output: "Output") -> None:
-    from recon_jax.inference.model import load
-
     if arguments.format or arguments.separate:
         raise UserError("--format and --separate are for a folder of objects; leave them out")
     output.check(arguments.out)
-    model = load(arguments.run, trust_code=arguments.trust_code)
+    model = _model(arguments)
     where = {"masks": arguments.mask, "boxes": arguments.box}
     shape = model.reconstruct(arguments.images, arguments.category, **where)
     output.write(shape, arguments.out)
@@ -68,7 +67,6 @@ def _predict_object(arguments: argparse.Namespace, output: "Output") -> None:
 
 def _predict_folder(arguments: argparse.Namespace, output: "Output") -> None:
     from recon_jax.inference.batch import find_objects, predict_objects
-    from recon_jax.inference.model import load
 
     (folder, *others), out = arguments.images, arguments.out
     if others or arguments.mask or arguments.box:
@@ -84,11 +82,18 @@ def _predict_folder(arguments: argparse.Namespace, output: "Output") -> None:
         output.check(file)
     pictures = sum(len(own.pictures) for own in objects.values())
     print(f"Found {len(objects):,} objects in {pictures:,} pictures", flush=True)
-    model = load(arguments.run, trust_code=arguments.trust_code)
+    model = _model(arguments)
     written = predict_objects(model, objects, arguments.category, output)
     print(f"Wrote {written:,} shapes to {out}")
     if written < len(objects):
         raise UserError(f"{len(objects) - written:,} objects were skipped; mend the causes above")
+
+
+def _model(arguments: argparse.Namespace) -> "Model":
+    from recon_jax.inference.model import Model
+    from recon_jax.training.run_folder import open_folder
+
+    return Model(open_folder(arguments.run), trust_code=arguments.trust_code, use="command")
 
 
 def _box(text: str) -> list[float]:

@@ -12,6 +12,7 @@ from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.pictures import PictureSource
 from recon_jax.data.pools import Pools
 from recon_jax.data.settings import DataSettings
+from recon_jax.data.workers import from_workers
 
 Example = dict[str, Any]
 
@@ -85,10 +86,10 @@ class Feed:
         return example
 
 
-def prefetched(
-    batches: grain.MapDataset[Example], start: int, stop: int
-) -> grain.DatasetIterator[Example]:
-    """The batches of steps `start` to `stop`, read ahead on other threads."""
+def prefetched(batches: grain.MapDataset[Example], start: int, stop: int, workers: int = 0) -> Any:
+    """A closable iterator over steps `start` to `stop`, read ahead by processes or else threads."""
+    if workers:
+        return from_workers(batches, start, stop, workers)
     options = grain.ReadOptions(thread_count(), prefetch_buffer_size=2 * thread_count())
     return iter(batches[start:stop].to_iter_dataset(options))
 

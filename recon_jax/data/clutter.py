@@ -38,14 +38,16 @@ class Backgrounds:
     @classmethod
     def generated(cls, split: str) -> Self:
         fingerprint = digest("backgrounds", _GENERATOR_VERSION, split)
-        picture = functools.cache(
-            lambda number: scenes.generated(stable_integer(fingerprint, number))
-        )
-        return cls("generated", fingerprint, _GENERATED, picture)
+        return cls("generated", fingerprint, _GENERATED, functools.partial(_generated, fingerprint))
 
     def behind(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """(S, S, 4) uint8 RGBA over a random part of a random background, and so opaque."""
         return scenes.behind(pixels, self.picture(int(rng.integers(self.count))), rng)
+
+
+@functools.cache
+def _generated(fingerprint: str, number: int) -> Image.Image:
+    return scenes.generated(stable_integer(fingerprint, number))
 
 
 class BackgroundFolder:

@@ -71,6 +71,17 @@ class Dataset:
         }
         needed = {row.shape for rows in self._rows.values() for row in rows}
         self._shapes = {r.id: r for rows in self._rows.values() for r in rows if r.id in needed}
+        self._forget_records()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker process opens the files for itself."""
+        return vars(self) | dict.fromkeys(("_sources", "_lock", "_stored"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_records()
+
+    def _forget_records(self) -> None:
         self._sources: dict[str, Any] = {}
         self._lock = threading.Lock()
         self._stored = functools.lru_cache(_RECORDS_IN_MEMORY)(self._read)

@@ -1,5 +1,6 @@
 """The features by which a picture finds its nearest shape."""
 
+import threading
 from typing import Annotated, Any, ClassVar, Literal
 
 import jax
@@ -75,7 +76,7 @@ class Describer:
         if settings.encoder.name != SHARED:
             self._own = FrontEnd(settings.encoder, variables)
         self.variables = self._own.variables if self._own else {}
-        self._describe = fast_jit(self.apply)
+        self._describe, self._one_at_a_time = fast_jit(self.apply), threading.Lock()
         weights = [
             np.asarray(leaf).ravel()[:_FINGERPRINTED_WEIGHTS].tolist()
             for leaf in jax.tree.leaves((variables or front_end.variables).get("params"))
@@ -95,7 +96,8 @@ class Describer:
         features = []
         for cluttered in self._clutter_kinds:
             shown = [self._backgrounds.behind(view, rng) if cluttered else view for view in views]
-            each = self(self._front_end(np.stack(shown)))
+            with self._one_at_a_time:  # threads frame together, but would each compile this
+                each = self(self._front_end(np.stack(shown)))
             features.append(each if s.match == "best" else _unit(each.mean(0, keepdims=True)))
         return np.concatenate(features)
 

@@ -61,7 +61,7 @@ def evaluate(
     if url := hub_url(run):
         raise UserError(f"{url} cannot hold scores; fetch it with `hf download --local-dir`")
     with _opened_everywhere(run) as folder:
-        model = hosts.together(lambda: Model(folder, trust_code=trust_code, for_scoring=True))
+        model = hosts.together(lambda: Model(folder, trust_code=trust_code, use="scoring"))
         origin = load_metadata(folder.weights)["origin"]
     method, settings = model.method, model.settings
     dataset = hosts.together(lambda: Dataset(data) if data else _training_dataset(model))

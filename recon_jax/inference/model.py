@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -41,6 +41,7 @@ _OBJECTS_IN_MEMORY = 128
 _READERS = 4  # threads, each of which may hold a whole photo
 
 Pictures = PictureLike | Sequence[PictureLike]
+Use = Literal["program", "command", "scoring"]
 
 
 class Model:
@@ -51,9 +52,12 @@ class Model:
         index: The shapes that it retrieves from, if it does.
     """
 
-    def __init__(self, folder: RunFolder, *, trust_code: bool, for_scoring: bool = False) -> None:
-        """For scoring, it takes batches that divide among all of this process's devices, and
-        retrieves from its training shapes alone, as the added ones may be those to score.
+    def __init__(self, folder: RunFolder, *, trust_code: bool, use: Use = "program") -> None:
+        """Opens it for one of three uses.
+
+        A "command" predicts and ends, so it keeps its traced programs on disk for the next. For
+        "scoring", batches are spread over this process's devices, and only training shapes are
+        retrieved, as the added ones may be those to score.
         """
         self.folder, self.description = folder, folder.description()
         if not folder.weights.exists():
@@ -69,18 +73,18 @@ class Model:
         self.front_end = FrontEnd(self.settings.encoder, encoder)
         self.describer = describer = self.method.describer(encoder, self.front_end)
         parts = self.method, self.variables, self.front_end
-        placement = None
-        if for_scoring and jax.local_device_count() > 1:
-            placement = Placement.on(jax.local_devices(), self.settings.devices)
+        options: dict[str, Any] = {"keeps_programs": use == "command"}
+        if use == "scoring" and jax.local_device_count() > 1:
+            options["placement"] = Placement.on(jax.local_devices(), self.settings.devices)
         self._predictor = (
-            RetrievingPredictor(*parts, describer, placement)
+            RetrievingPredictor(*parts, describer, **options)
             if describer
-            else Predictor(*parts, placement)
+            else Predictor(*parts, **options)
         )
         knows_clutter = bool(self.settings.data.clutter or self.description.saw_backgrounds)
         self._framer = Framer(self.settings, self.front_end, knows_clutter)
         self.index: ShapeIndex | None = None
-        self._open_index(with_added=not for_scoring)
+        self._open_index(with_added=use != "scoring")
 
     def reconstruct(
         self,

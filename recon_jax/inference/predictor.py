@@ -12,8 +12,10 @@ from recon_jax.data import augment
 from recon_jax.data.front_end import FrontEnd
 from recon_jax.data.retrieval import Describer
 from recon_jax.data.shape_index import NO_MATCH, ShapeIndex
+from recon_jax.inference.programs import kept_jit
 from recon_jax.inference.shape import Match
 from recon_jax.methods.base import Method, Prediction, Variables
+from recon_jax.settings import code_named
 from recon_jax.training.devices import Placement
 
 MATCHES_REPORTED = 3
@@ -36,8 +38,12 @@ class Predictor:
         variables: Variables,
         front_end: FrontEnd,
         placement: Placement | None = None,
+        keeps_programs: bool = False,
     ) -> None:
-        """With a `placement`, each batch must divide among its devices."""
+        """With a `placement`, each batch must divide among its devices.
+
+        `keeps_programs` spares later processes the tracing, unless the config names a user's code.
+        """
 
         def encode(weights: Any, pixels: jax.Array, orders: jax.Array) -> Any:
             pictures = front_end.apply(weights[1], augment.plain(_take(pixels, orders)))
@@ -50,6 +56,9 @@ class Predictor:
             return method.predict(weights[0], merged, categories)
 
         self._method, self._placement = method, placement
+        config = method.settings.model_dump(mode="json")
+        is_kept = keeps_programs and not any(code_named(config))
+        self._identity = (config, method.categories) if is_kept else None
         self._bound = self._binder((method.for_prediction(variables), front_end.variables))
         self._encode, self._merge, self._predict = map(self._bound, (encode, merge, predict))
 
@@ -75,9 +84,16 @@ class Predictor:
         def whole(leaves: list[jax.Array]) -> Any:
             return jax.tree.unflatten(tree, placement.gathered(leaves) if placement else leaves)
 
-        return lambda part: functools.partial(
-            fast_jit(lambda leaves, *rest: part(whole(leaves), *rest)), leaves
-        )
+        def bound(part: Callable[..., Any]) -> Callable[..., Any]:
+            def flat(leaves: list[jax.Array], *rest: Any) -> Any:
+                return part(whole(leaves), *rest)
+
+            identity = self._identity and (*self._identity, part.__qualname__, tree)
+            return functools.partial(
+                kept_jit(flat, identity) if identity else fast_jit(flat), leaves
+            )
+
+        return bound
 
     def _spread(self, *arrays: np.ndarray) -> Any:
         return self._placement.spread(arrays) if self._placement else arrays
@@ -95,12 +111,16 @@ class RetrievingPredictor(Predictor):
         variables: Variables,
         front_end: FrontEnd,
         describer: Describer,
-        placement: Placement | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(method, variables, front_end, placement)
+        super().__init__(method, variables, front_end, **options)
         self.describer = describer
         self._describe = self._binder(describer.variables)(describer.apply)
-        self._encode_shapes = self._bound(lambda w, shapes: method.encode_shapes(w[0], shapes))
+
+        def encode_shapes(weights: Any, shapes: jax.Array) -> jax.Array:
+            return method.encode_shapes(weights[0], shapes)
+
+        self._encode_shapes = self._bound(encode_shapes)
 
     def use(self, index: ShapeIndex) -> None:
         self.index = index

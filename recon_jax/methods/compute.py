@@ -1,9 +1,10 @@
 """The settings that trade precision or time for speed or memory."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
+import pydantic
 
 from recon_jax.settings import Settings
 
@@ -33,10 +34,12 @@ class DeviceSettings(Settings, frozen=True):
     Attributes:
         shard_parameters: Each device keeps only a share of the weights and the optimiser's state.
         fused_attention: In training, long attention runs in cuDNN where the GPU allows it.
+        input_workers: Processes that make the batches. 0 uses threads, and None chooses.
     """
 
     shard_parameters: bool = False
     fused_attention: bool = True
+    input_workers: Annotated[int, pydantic.Field(ge=0, le=256)] | None = None
 
 
 def usual_dtype() -> jnp.dtype:

@@ -9,10 +9,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from data_prep.errors import UserError
-from recon_jax.methods.base import TrainStage
+from recon_jax.data.chunks import thread_count
+from recon_jax.methods.base import RunSettings, TrainStage
 from recon_jax.methods.compute import DeviceSettings
 
 _AXIS = "devices"
+_SPARED_CORES, _WORKERS_FOR_A_DEVICE = 2, 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +90,16 @@ class Placement:
             return self.whole
         longest = max(even, key=leaf.shape.__getitem__)
         return NamedSharding(self.mesh, PartitionSpec(*[None] * longest, _AXIS))
+
+
+def input_workers(settings: RunSettings) -> int:
+    """Threads keep up with a CPU's steps, and with a frozen encoder's cached features."""
+    if settings.encoder.frozen:
+        return 0
+    if settings.devices.input_workers is not None:
+        return settings.devices.input_workers
+    spare = min(thread_count() - _SPARED_CORES, _WORKERS_FOR_A_DEVICE * jax.local_device_count())
+    return spare if spare > 1 and jax.default_backend() != "cpu" else 0
 
 
 def describe_devices() -> str:

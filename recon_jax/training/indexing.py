@@ -10,13 +10,13 @@ from tqdm import tqdm
 from data_prep.errors import UserError
 from data_prep.images import open_picture
 from data_prep.schema import Record
-from recon_jax.data.chunks import padded_chunks
+from recon_jax.data.chunks import mapped_ahead, padded_chunks
 from recon_jax.data.dataset import Dataset, Row
 from recon_jax.data.pictures import PictureSource
 from recon_jax.data.retrieval import Describer
 from recon_jax.data.shape_index import NO_MATCH, Name, ShapeIndex
 
-_CHUNK = 16
+_CHUNK, _SEARCHED_AT_ONCE = 16, 128  # a search reads the whole index, however few its queries
 
 
 def check_groups(rows: list[Row]) -> None:
@@ -33,19 +33,25 @@ def index_shapes(
     describer: Describer, shapes: Iterable[tuple[Name, Record]], points: int
 ) -> ShapeIndex | None:
     """Keeps that many points of each shape. Returns None if there is no shape."""
-    names, features, clouds, side = [], [], [], 0
-    for name, record in shapes:
+
+    def described(shape: tuple[Name, Record]) -> tuple[Name, np.ndarray, np.ndarray, int]:
+        name, record = shape
         assert record.points is not None
-        names.append(name)
         try:
-            features.append(describer.of_shape(record, name.id).astype(np.float16))
+            features = describer.of_shape(record, name.id).astype(np.float16)
         except UserError as error:
             raise UserError(f"'{name.id}' cannot be indexed: {error}") from error
-        clouds.append(record.points[:points].copy())
-        side = side or max(open_picture(record.views[0]).size)
-    if not names:
+        return (
+            name,
+            features,
+            record.points[:points].copy(),
+            max(open_picture(record.views[0]).size),
+        )
+
+    if not (found := list(mapped_ahead(described, shapes))):
         return None
-    return ShapeIndex(names, np.stack(features), np.stack(clouds), describer.fingerprint, side)
+    names, features, clouds, sides = map(list, zip(*found, strict=True))
+    return ShapeIndex(names, np.stack(features), np.stack(clouds), describer.fingerprint, sides[0])
 
 
 def index_rows(describer: Describer, dataset: Dataset, rows: list[Row], points: int) -> ShapeIndex:
@@ -78,10 +84,18 @@ def training_matches(
         for view, cluttered in itertools.product(range(pictures.views(row)), clutter_kinds)
     ]
     rng, plain = np.random.default_rng(0), jax.jit(pictures.augmenter.plain)
-    chunks = list(padded_chunks(places, _CHUNK))
-    for chunk, _ in tqdm(chunks, "match", leave=False, unit="batch", disable=None):
+
+    def features(chunk: list[tuple[int, int, int]]) -> jax.Array:
         taken = [[pictures.take(rows[n], view, bool(kind), rng)] for n, view, kind in chunk]
-        own = [rows[number].group for number, *_ in chunk]
-        found, _ = index.search(describer(plain(np.array(taken))), skipped_groups=own)
-        matches[tuple(np.transpose(chunk))] = found[:, 0]
+        return describer(plain(np.array(taken)))
+
+    with tqdm(None, "match", len(places), leave=False, unit="picture", disable=None) as bar:
+        for start in range(0, len(places), _SEARCHED_AT_ONCE):
+            own = places[start : start + _SEARCHED_AT_ONCE]
+            queries = np.concatenate([features(part) for part, _ in padded_chunks(own, _CHUNK)])
+            ((padded, _),) = padded_chunks(range(len(own)), min(len(places), _SEARCHED_AT_ONCE))
+            groups = [rows[own[number][0]].group for number in padded]
+            found, _ = index.search(queries[padded], skipped_groups=groups)
+            matches[tuple(np.transpose(own))] = found[: len(own), 0]
+            bar.update(len(own))
     return matches

@@ -17,7 +17,7 @@ from recon_jax.data.batches import Feed, prefetched
 from recon_jax.methods.base import RunSettings, TrainStage, Variables
 from recon_jax.stopping import Stopped, deferred_stop
 from recon_jax.training.checkpoints import Checkpoints
-from recon_jax.training.devices import Placement
+from recon_jax.training.devices import Placement, input_workers
 from recon_jax.training.progress import Progress
 from recon_jax.training.run_folder import RunFolder, load_variables
 from recon_jax.training.step import State, Stepper
@@ -39,6 +39,7 @@ class StageLoop:
         rows = feed.guided_rows if stage.guidance else feed.pools.labelled
         self._stepper = Stepper(stage, feed.pictures.augmenter, settings.seed, len(rows))
         self._placement = Placement.of_stage(stage, settings.devices)
+        self._workers = input_workers(settings)
         self._checkpoints = Checkpoints(folder.checkpoints(stage.name))
         draw = feed.shapes if stage.source == "shapes" else feed.labelled
         draw = feed.guided if stage.guidance else draw
@@ -54,9 +55,8 @@ class StageLoop:
             first, logs = int(state.step), self._folder.logs(stage.name)
             progress = hosts.together(lambda: Progress(stage, first, steps, placement, logs))
             stack.enter_context(contextlib.closing(progress))
-            batches = stack.enter_context(
-                contextlib.closing(prefetched(self._batches, first, steps))
-            )
+            batches = prefetched(self._batches, first, steps, self._workers)
+            stack.enter_context(contextlib.closing(batches))
             step = hosts.together(lambda: self._stepper.compiled(state, self._example(), placement))
             asked_to_stop = stack.enter_context(deferred_stop())
             must_stop = hosts.polled(asked_to_stop)

@@ -72,7 +72,8 @@ class Stepper:
         gradients, loss = differentiate(
             gathered(state.variables), gathered(state.teacher), batch, key
         )
-        params = state.variables["params"]
+        # Left free, the gradients' sharding would spread back and cut activations by channel.
+        params, gradients = state.variables["params"], gathered(gradients)
         changes, moments = self._optimiser.update(gradients, state.optimiser, params)
         variables = (
             state.variables | loss.updates | {"params": optax.apply_updates(params, changes)}
