@@ -24,12 +24,7 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 
 bench: .venv/has-peers
-	$(BIN)/python -m benchmarks.chamfer
-	$(BIN)/python -m benchmarks.neighbours
-	$(BIN)/python -m benchmarks.prepare
-	$(BIN)/python -m benchmarks.training_step
-	$(BIN)/python -m benchmarks.wga_swin
-	$(BIN)/python -m benchmarks.realpoint3d
+	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

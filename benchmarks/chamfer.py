@@ -8,12 +8,21 @@ import torch
 from pykdtree.kdtree import KDTree
 from scipy import spatial
 
+from benchmarks import chamfer_gpu
 from benchmarks.clouds import cloud_pairs
-from benchmarks.timing import against_ours, median_seconds, print_header, print_row
+from benchmarks.timing import (
+    against_ours,
+    compile_timed,
+    median_seconds,
+    platform_name,
+    print_header,
+    print_row,
+)
 from benchmarks.twins import nearest
-from recon_jax import ops
+from recon_jax import metrics, ops
 from recon_jax.compiling import fast_jit
 
+_PACKAGES = ["jax", "pykdtree", "scipy", "torch"]
 CASES = [
     ("cube", 32, 2048),
     ("same", 32, 2048),
@@ -41,10 +50,9 @@ def compare(kind: str, batch: int, points: int) -> None:
     a, b = cloud_pairs(kind, batch, points)
     placed = jax.device_put((a, b))
     gradient = jax.value_and_grad(lambda a, b: ops.chamfer_distance(a, b).sum(), (0, 1))
-    ours, wide = (jit(gradient).lower(*placed).compile() for jit in (jax.jit, fast_jit))
+    ours, costs = compile_timed(fast_jit(gradient), *placed)
     contenders = {
         "ours": lambda: jax.block_until_ready(ours(*placed))[0],
-        "wide": lambda: jax.block_until_ready(wide(*placed))[0],
         "pykdtree": lambda: with_tree(lambda p, q: KDTree(q).query(p)[0], a, b),
         "SciPy": lambda: with_tree(
             lambda p, q: spatial.KDTree(q, balanced_tree=False).query(p, workers=-1)[0], a, b
@@ -53,14 +61,32 @@ def compare(kind: str, batch: int, points: int) -> None:
     }
     ours_value, *others = (call() for call in contenders.values())
     np.testing.assert_allclose(others, ours_value, rtol=1e-3)
-    memory = f"{ours.memory_analysis().temp_size_in_bytes / 2**20:.1f} MiB"
-    print_row([f"{batch} × {points:,}, {kind}", memory, *against_ours(median_seconds(contenders))])
+    ours_time, *peers = against_ours(median_seconds(contenders))
+    print_row([f"{batch} × {points:,}, {kind}", ours_time, *costs, *peers])
+
+
+def compare_scoring(points: int) -> None:
+    """The score on the host, and the memory that the differentiable one would need."""
+    a, b = cloud_pairs("same", 1, points)
+    contenders = {
+        "ours": lambda: metrics.chamfer(a[0], b[0]),
+        "pykdtree": lambda: with_tree(lambda p, q: KDTree(q).query(p)[0], a, b),
+        "SciPy": lambda: with_tree(lambda p, q: spatial.KDTree(q).query(p, workers=-1)[0], a, b),
+    }
+    np.testing.assert_allclose(contenders["ours"](), contenders["pykdtree"](), rtol=1e-4)
+    _, (memory, _) = compile_timed(fast_jit(jax.grad(ops.chamfer_distance, (0, 1))), a[0], b[0])
+    print_row([f"{points:,}", *against_ours(median_seconds(contenders, 3)), memory])
 
 
 if __name__ == "__main__":
-    print_header(
-        ["Pairs × points", "Our temporaries", "Ours", "Ours, wide", "pykdtree", "SciPy", "PyTorch"],
-        ["jax", "pykdtree", "scipy", "torch"],
-    )
-    for case in CASES:
-        compare(*case)
+    if platform_name() == "gpu":
+        chamfer_gpu.main()
+    else:
+        columns = ["Pairs × points", "Ours", "Temporaries", "Compiling"]
+        print_header([*columns, "pykdtree", "SciPy", "PyTorch"], _PACKAGES)
+        for case in CASES:
+            compare(*case)
+    columns = ["Points", "Our score on the host", "pykdtree", "SciPy"]
+    print_header([*columns, "Temporaries of `ops.chamfer_distance`"], _PACKAGES[:3])
+    for points in (2048, 100_000):
+        compare_scoring(points)

@@ -1,6 +1,5 @@
 """Chamfer distance with its gradient on a GPU, beside PyTorch's, eager and compiled."""
 
-import os
 from collections.abc import Callable
 
 import jax
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmarks.clouds import cloud_pairs
-from benchmarks.timing import against_ours, gpu_name, median_seconds, print_header, print_row
+from benchmarks.timing import against_ours, compile_timed, median_seconds, print_header, print_row
 from recon_jax import ops
 
 CASES = [(32, 2048), (8, 300), (4, 10_000)]
@@ -41,7 +40,8 @@ def compare(batch: int, points: int) -> None:
         jax.device_put(clouds),
         [torch.tensor(c).cuda().requires_grad_() for c in clouds],
     )
-    ours = jax.jit(jax.value_and_grad(lambda a, b: ops.chamfer_distance(a, b).sum(), (0, 1)))
+    gradient = jax.value_and_grad(lambda a, b: ops.chamfer_distance(a, b).sum(), (0, 1))
+    ours, costs = compile_timed(jax.jit(gradient), *placed)
 
     def with_gradient(distance: Callable[..., torch.Tensor]) -> float:
         total = distance(*tensors)
@@ -56,13 +56,12 @@ def compare(batch: int, points: int) -> None:
     }
     ours_value, *others = (call() for call in contenders.values())
     np.testing.assert_allclose(others, ours_value, rtol=1e-3)
-    print_row([f"{batch} × {points:,}", *against_ours(median_seconds(contenders, 3), digits=2)])
+    ours_time, *peers = against_ours(median_seconds(contenders, 3))
+    print_row([f"{batch} × {points:,}", ours_time, *costs, *peers])
 
 
-if __name__ == "__main__":
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if not gpu_name():
-        raise SystemExit("JAX finds no GPU; on a CPU, run benchmarks.chamfer")
-    print_header(["Pairs × points", "Ours", "PyTorch", "PyTorch, compiled"], ["jax", "torch"])
+def main() -> None:
+    columns = ["Pairs × points", "Ours", "Temporaries", "Compiling"]
+    print_header([*columns, "PyTorch", "PyTorch, compiled"], ["jax", "torch"])
     for case in CASES:
         compare(*case)

@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.timing import milliseconds, platform_name, print_header, print_row
-from benchmarks.workers import Measure, Worker, measure, time_compilation
+from benchmarks.workers import Measure, Worker, in_own_process, measure, time_compilation
 from recon_jax.huge_pages import HUGE_PAGES
 
 Timed = Callable[[], Any]
@@ -135,7 +135,6 @@ def compare(works: Sequence[Work], write_weights: Callable, ours: Callable, twin
     parser.add_argument("rows", nargs="*", default=[""], help="words of the rows to run (all)")
     rows = parser.parse_args().rows
     works = [work for work in works if any(words in str(work) for words in rows)]
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     on_gpu = platform_name() == "gpu"
     sides: dict[str, tuple] = {"Ours": (_with_compile_time, ours)}
     if platform_name() != "tpu":  # PyTorch would run on its host
@@ -144,7 +143,7 @@ def compare(works: Sequence[Work], write_weights: Callable, ours: Callable, twin
         sides["Twin, compiled in bfloat16"] = twin, True, "cuda"
     with tempfile.TemporaryDirectory() as scratch:
         weights = Path(scratch, "weights")
-        measure({"weights": Worker(write_weights, weights)}, rounds=1)
+        in_own_process(write_weights, weights)
         note = f"matrix products at {matrix_rate() / 1e9:,.0f} GFLOP/s"
         print_header([*_COLUMNS, *list(sides)[1:]], ["jax", "torch"], note)
         for work in works:

@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import io
-import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,9 +14,13 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
-from benchmarks.timing import print_header, print_row
+from benchmarks.timing import platform_name, print_header, print_row
+from data_prep.settings import RecordSettings
+from data_prep.sources import procedural
+from data_prep.writer import write_dataset
 from recon_jax.config import load_config
 from recon_jax.data.batches import Feed, prefetched
+from recon_jax.data.chunks import thread_count
 from recon_jax.data.clutter import Backgrounds
 from recon_jax.data.dataset import Dataset
 from recon_jax.data.pictures import DecodedPictures
@@ -87,26 +91,36 @@ def time_rates(data: Path) -> None:
         dataset, settings.pictures, settings.data, Backgrounds.generated("train")
     )
     feed = Feed(dataset, pools, pictures, settings.data)
-    ours = rate(prefetched(feed.labelled(0, _BATCH), 0, _STEPS))
+    cores = thread_count()
+    ours = [rate(prefetched(feed.labelled(0, _BATCH), 0, _STEPS, n)) for n in (0, cores)]
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, f"{number}.png") for number in range(min(500, len(pools.labelled)))]
         for file, row in zip(files, pools.labelled, strict=False):
             file.write_bytes(dataset.record(row).views[0])
             np.save(file.with_suffix(".npy"), dataset.truth("points", row, 2048))
         source: Any = PillowPictures(files, settings.pictures.size)
-        theirs = rate(
-            iter(torch.utils.data.DataLoader(source, _BATCH, num_workers=os.cpu_count() or 1))
-        )
-    print_row(["224², with 2,048 points", f"{ours:,.0f}", f"{theirs:,.0f}"])
+        theirs = rate(iter(torch.utils.data.DataLoader(source, _BATCH, num_workers=cores)))
+    print_row(["224², with 2,048 points", *(f"{each:,.0f}" for each in (*ours, theirs))])
+
+
+def main(scratch: Path) -> None:
+    # A CPU's step at the papers' sizes takes seconds, so the defaults' are the harder test there.
+    preset = "default" if platform_name() == "cpu" else "shapenet"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a prepared dataset (procedural furniture)")
+    parser.add_argument("--configs", nargs="*", default=[f"{n}.py:{preset}" for n in _STAGES])
+    arguments = parser.parse_args()
+    if not (data := arguments.data):
+        with contextlib.redirect_stdout(sys.stderr):
+            write_dataset(procedural.plan(64, RecordSettings(views=8)), data := scratch / "data")
+    columns = ["Examples a second", "Ours, on threads", "Ours, in workers", "`DataLoader`"]
+    print_header(columns, ["grain", "torch", "pillow"])
+    time_rates(data)
+    print_header(["Config", "Step", "Waiting"], ["jax"])
+    for config in arguments.configs:
+        time_waiting(config, data)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--configs", nargs="*", default=[f"configs/{name}.py" for name in _STAGES])
-    arguments = parser.parse_args()
-    print_header(["Examples a second", "Ours", "`DataLoader`"], ["grain", "torch", "pillow"])
-    time_rates(arguments.data)
-    print_header(["Config", "Step", "Waiting"], ["jax"])
-    for config in arguments.configs:
-        time_waiting(config, arguments.data)
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

@@ -100,17 +100,16 @@ if __name__ == "__main__":
     parser.add_argument("--sources", nargs="*", choices=sources, default=["meshes"])
     parser.add_argument("--peer", nargs="*", type=Path, default=[], help="folders of real meshes")
     arguments = parser.parse_args()
-    if arguments.peer:
-        print_header(
-            ["Work on one mesh, in one process", "Ours", "trimesh"], ["trimesh", "embreex"]
-        )
-        for folder in arguments.peer:
+    print_header(["Work on one mesh, in one process", "Ours", "trimesh"], ["trimesh", "embreex"])
+    with tempfile.TemporaryDirectory() as scratch:
+        trees.meshes(generated := Path(scratch, "Generated OBJ"), _PEER_MESHES)
+        for folder in arguments.peer or [generated]:
             beside_trimesh(folder)
     print_header(["Source", "Objects", "Time", "A second a core", "Peak memory", "Size"], ["numpy"])
     for source in arguments.sources:
         with tempfile.TemporaryDirectory() as scratch:
             tree = Path(scratch, source)
-            for count in (150, 1500) if source == "meshes" else ():
+            for count in (60, 600) if source == "meshes" else ():
                 trees.meshes(tree, count)
                 run_prepare("OBJ meshes", source, tree)
             if source != "meshes":

@@ -55,13 +55,12 @@ def paper_method() -> Any:
     return build_method(load_config("configs/realpoint3d.py:shapenet", changes), ("object",))
 
 
-def write_weights(path: Path) -> Timed:
+def write_weights(path: Path) -> None:
     import jax
 
     method = paper_method()
     path.write_bytes(pickle.dumps(jax.device_get(method.new_network({"encoder": {}}))))
     path.with_suffix(".vgg").write_bytes(pickle.dumps(jax.device_get(method.starting_encoder())))
-    return lambda: None
 
 
 def read_vgg(work: Work, weights: Path) -> dict:

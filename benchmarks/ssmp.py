@@ -60,9 +60,8 @@ def new_variables(method: Any) -> dict:
     return jax.device_get(method.new_network({"encoder": encoder, "priors": fitted}))
 
 
-def write_weights(path: Path) -> Timed:
+def write_weights(path: Path) -> None:
     path.write_bytes(pickle.dumps(new_variables(paper_method())))
-    return lambda: None
 
 
 def ours(work: Work, weights: Path) -> Timed:

@@ -1,7 +1,6 @@
 """WGA-SWIN's training step and prediction at the paper's size, beside its PyTorch twin."""
 
 import pickle
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +14,12 @@ class Work(NamedTuple):
 
     views: int
     batch: int = 0
+    keeps_activations: bool = False
 
     def __str__(self) -> str:
         views = f"{self.views} view{'s' * (self.views > 1)}"
-        return f"Step, {self.batch} × {views}" if self.batch else f"Prediction, {views}"
+        kept = ", not rematerialised" * self.keeps_activations
+        return f"Step, {self.batch} × {views}{kept}" if self.batch else f"Prediction, {views}"
 
     def inputs(self) -> dict[str, np.ndarray]:
         rng, objects = np.random.default_rng(0), self.batch or 1
@@ -30,25 +31,26 @@ class Work(NamedTuple):
         return np.abs(np.float64(twins) - ours).mean() < (0.001 if self.batch else 0.03)
 
 
-def paper_method() -> Any:
+def paper_method(rematerialise: bool | None = None) -> Any:
     from recon_jax.config import load_config
     from recon_jax.methods import build_method
 
-    settings = load_config("configs/wga_swin.py:shapenet", {"encoder.weights": ""})
+    changes = {"encoder.weights": "", "model.rematerialise": rematerialise}
+    settings = load_config("configs/wga_swin.py:shapenet", changes)
     return build_method(settings, ("object",))
 
 
-def write_weights(path: Path) -> Callable[[], None]:
+def write_weights(path: Path) -> None:
     import jax
 
     method = paper_method()
     variables = method.new_network({"encoder": method.starting_encoder(), "mean_shapes": {}})
     path.write_bytes(pickle.dumps(jax.device_get(variables)))
-    return lambda: None
 
 
 def ours(work: Work, weights: Path) -> Timed:
-    method, variables = paper_method(), pickle.loads(weights.read_bytes())
+    method = paper_method(False if work.keeps_activations else None)
+    variables = pickle.loads(weights.read_bytes())
     if work.batch:
         return our_step(method, "train", variables, work.inputs())
     return our_prediction(method, variables, work.inputs()["pictures"])
@@ -77,4 +79,9 @@ def twin(work: Work, weights: Path, compiled: bool, device: str) -> Timed:
 
 
 if __name__ == "__main__":
-    compare([Work(3, 2), Work(3, 16), *map(Work, (1, 8, 20))], write_weights, ours, twin)
+    compare(
+        [Work(3, 2, keeps_activations=True), Work(3, 16), *map(Work, (1, 8, 20))],
+        write_weights,
+        ours,
+        twin,
+    )

@@ -34,6 +34,12 @@ class Worker:
         self.started = self.process.submit(_start, build, arguments)
 
 
+def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Which gives its device back when it ends."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
 def time_compilation() -> None:
     """From here on, this worker adds up the time that JAX takes to lower and compile."""
     import jax

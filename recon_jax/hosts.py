@@ -6,11 +6,13 @@ process must make these calls in the same order, and the work given to one must 
 
 import contextlib
 import functools
+import os
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -60,7 +62,10 @@ def own_share(items: Sequence[_Result]) -> Sequence[_Result]:
 @contextlib.contextmanager
 def one_voice() -> Iterator[None]:
     """Only the lead prints to its standard output."""
-    with contextlib.redirect_stdout(sys.stdout if is_lead() else None):
+    with (
+        Path(os.devnull).open("w") as nowhere,
+        contextlib.redirect_stdout(sys.stdout if is_lead() else nowhere),
+    ):
         yield
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -19,6 +20,7 @@ os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
 os.environ["RECON_JAX_TRUST_CODE"] = "parts"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 jax.config.update("jax_default_matmul_precision", "highest")
+gc.set_threshold(100_000)  # as the command line does, which speeds up tracing
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -125,8 +125,9 @@ def test_two_processes_resume_one_devices_run_and_one_device_resumes_theirs(run,
 def test_two_processes_fit_once_and_train_as_one(words, fitted, data, tmp_path):
     one, two, elsewhere = (tmp_path / name for name in ("one", "two", "elsewhere"))
     changes = {"train.steps": 5, "train.checkpoints": 1, "train.optimiser": "adamw"}
-    changes |= {"train.learning_rate": 1e-3, "train.accumulation": 2}
-    pair = start_pair(*(words(data, folder, changes) for folder in (two, elsewhere)), devices=1)
+    changes |= {"train.learning_rate": 1e-3}
+    others = changes | {"devices.input_workers": int(fitted == "index")}
+    pair = start_pair(*(words(data, folder, others) for folder in (two, elsewhere)), devices=1)
     said, silent = finish(pair)
     succeed(*words(data, one, changes))
     assert said.count(f"{fitted}: fitted to 32 shapes") == 1 and not elsewhere.exists()

@@ -68,8 +68,7 @@ def _prediction(model: Model) -> Callable[..., dict[str, jax.Array]]:
     decode, encode_shapes = jax.jit(method.predict), jax.jit(method.encode_shapes)
 
     def predict(weights: Any, pixels: jax.Array, category: jax.Array) -> dict[str, jax.Array]:
-        variables = method.for_prediction(weights["model"])
-        weights = weights | {"model": variables}
+        variables = weights["model"]
         by_view = lax.map(lambda view: encode(weights, view), _by_content(pixels))
         views, queries = jax.tree.map(lambda x: x[None], by_view)
         merged, found = method.merge_views(variables, views), {}

@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 from scipy.spatial import KDTree
 
+_WORTH_THREADS = 10_000  # queries
+
 
 @dataclasses.dataclass(frozen=True)
 class PointProtocol:
@@ -43,4 +45,5 @@ def f_score(there: np.ndarray, back: np.ndarray, threshold: float) -> float:
 
 def nearest(queries: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Each of (Q, 3) queries' distance to its nearest of (N, 3) points."""
-    return KDTree(points, balanced_tree=False).query(queries)[0]
+    tree = KDTree(points, balanced_tree=False)
+    return tree.query(queries, workers=-1 if len(queries) >= _WORTH_THREADS else 1)[0]

@@ -15,7 +15,8 @@ from jax.nn.initializers import Initializer
 from recon_jax.nn.products import convolution, times
 
 # PyTorch's default, which the papers and the published weights assume.
-LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-5)
+NORM_EPSILON = 1e-5
+LayerNorm = functools.partial(nn.LayerNorm, epsilon=NORM_EPSILON)
 
 
 def gelu(x: jax.Array) -> jax.Array:
@@ -64,16 +65,21 @@ class Conv(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         he_normal = nn.initializers.variance_scaling(2, "fan_out", "normal")
         kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
-        if self.size == 1:
-            return times(_every(self.stride, x), kernel[0, 0])
-        return convolution(x, kernel, self.stride, [(self.size // 2, self.size // 2)] * 2)
+        return evenly_padded(x, kernel, self.stride)
+
+
+def evenly_padded(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """`Conv` with that (K, K, C, features) kernel."""
+    if len(kernel) == 1:
+        return times(_every(stride, x), kernel[0, 0])
+    return convolution(x, kernel, stride, [(len(kernel) // 2, len(kernel) // 2)] * 2)
 
 
 class BatchNorm(nn.Module):
     """PyTorch's, over (..., C). Being one multiply-add, it needs half of Flax's memory."""
 
     train: bool
-    epsilon: float = 1e-5
+    epsilon: float = NORM_EPSILON
 
     @nn.compact
     def __call__(self, x: jax.Array, max_axis: int | None = None) -> jax.Array:
@@ -127,7 +133,7 @@ def _every(stride: int, x: jax.Array) -> jax.Array:
 def instance_norm(x: jax.Array) -> jax.Array:
     """Standardises each channel of (..., N, C) over the N points."""
     centred = x - x.mean(axis=-2, keepdims=True, dtype=jnp.float32)
-    gain = lax.rsqrt(jnp.square(centred).mean(axis=-2, keepdims=True) + 1e-5)
+    gain = lax.rsqrt(jnp.square(centred).mean(axis=-2, keepdims=True) + NORM_EPSILON)
     return (centred * gain).astype(x.dtype)
 
 

@@ -28,6 +28,7 @@ from recon_jax.methods.ssmp.autoencoder import PointAutoencoder
 from recon_jax.methods.ssmp.decoders import Decoder
 from recon_jax.methods.ssmp.network import Network
 from recon_jax.methods.ssmp.settings import SSMPSettings
+from recon_jax.nn import resnet
 from recon_jax.nn.encoders import graft_encoder
 from recon_jax.nn.initialise import initialise
 from recon_jax.settings import named_class
@@ -156,6 +157,10 @@ class SSMP(Method):
     def distance(self, student: Variables, code: jax.Array, target: _PseudoLabel) -> jax.Array:
         points = self._decode(student, code, target.category, target.sheet)
         return _chamfer_loss(points, target.points)
+
+    def for_prediction(self, variables: Variables) -> Variables:
+        is_resnet = type(self.network.encoder).__module__ == resnet.__name__
+        return resnet.with_folded_norms(variables) if is_resnet else variables
 
     def predict(self, variables: Variables, merged: jax.Array, category: jax.Array) -> Prediction:
         code, logits = self._encode(variables, merged)
