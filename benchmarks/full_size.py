@@ -23,7 +23,7 @@ from data_prep.writer import write_dataset
 
 _SHARDS = {"train": 15, "validation": 2, "test": 4}  # in ShapeNet's proportions
 _TIMES = (1, 8.2)
-_TINY_RUN = Path(__file__).parent.parent / "tests" / "formats" / "1" / "run"
+_TINY_RUN = Path(__file__).parent.parent / "tests" / "formats" / "1" / "guided_run"
 _INDEXED = ("retrieval.views=2", "retrieval.match=mean", "data.clutter=0")
 # A command, and the starts of the lines between which it is timed.
 _WORK = {

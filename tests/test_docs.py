@@ -95,5 +95,8 @@ def test_a_pages_examples_run(page, workspace, monkeypatch):
 
 @pytest.mark.slow
 def test_every_benchmark_that_the_docs_name_imports():
+    from benchmarks.__main__ import SECTIONS
+
     names = {name for page in PAGES for name in re.findall(r"benchmarks\.\w+", page.read_text())}
+    names |= {f"benchmarks.{section}" for section in SECTIONS}
     subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], cwd=ROOT, check=True)

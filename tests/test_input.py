@@ -1,6 +1,7 @@
 """Pools, batches, augmentation and the feature cache."""
 
 import collections
+import multiprocessing
 
 import jax
 import numpy as np
@@ -46,6 +47,19 @@ def test_batches_depend_on_seed_and_step_alone(dataset):
     whole = list(prefetched(feed.guided(3, 4), 0, 8))
     assert_trees_equal(list(prefetched(feed.guided(3, 4), 5, 8)), whole[5:])
     assert not np.array_equal(feed.guided(4, 4)[0]["points"], whole[0]["points"])
+
+
+def test_worker_processes_make_the_batches_that_threads_do(dataset):
+    settings = DATA.model_copy(update={"clutter": 0.5})
+    clouds = np.random.default_rng(0).random(
+        (100, 1024, 3), np.float32
+    )  # large enough to be mapped
+    pools = choose_pools(dataset, 0.5, 0)
+    feed = Feed(dataset, pools, decoded(dataset), settings, lambda row, *_: clouds[row.position])
+    before = set(multiprocessing.active_children())
+    by_threads, by_workers = (list(prefetched(feed.guided(3, 4), 2, 9, n)) for n in (0, 2))
+    assert len(by_workers) == 7 and set(multiprocessing.active_children()) <= before
+    assert_trees_equal(by_workers, by_threads)
 
 
 def test_an_epoch_shows_each_labelled_shape_once_and_no_hidden_one(dataset):

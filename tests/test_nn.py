@@ -6,7 +6,7 @@ from scipy.special import softmax
 from support import pairwise
 
 from data_prep.errors import UserError
-from recon_jax.nn import layers
+from recon_jax.nn import layers, products, resnet
 from recon_jax.nn.encoders import EncoderSettings
 from recon_jax.nn.point_transformer import PointTransformer
 
@@ -24,6 +24,49 @@ def test_both_max_pools_agree_with_their_gradients(side):
         np.testing.assert_array_equal(pooled, expected)
         gradients += pull_back(expected)
     np.testing.assert_allclose(*gradients, rtol=1e-6)
+
+
+@pytest.mark.parametrize("widths", [(300, 20), (20, 300)])
+def test_a_large_products_gradients_match_float64(widths):
+    rng = np.random.default_rng(0)
+    x, matrix, change = (
+        rng.normal(size=s) for s in ((2, 70, widths[0]), widths, (2, 70, widths[1]))
+    )
+    d_x, d_matrix = jax.vjp(products.times, x, matrix)[1](np.float32(change))
+    np.testing.assert_allclose(d_x, change @ matrix.T, atol=1e-4)
+    np.testing.assert_allclose(d_matrix, np.einsum("bnc,bnf->cf", x, change), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "stride", "pads"), [(6, 15, 1, (1, 1)), (3, 58, 2, (0, 1))]
+)
+def test_a_large_convolutions_gradients_match_xlas_own(batch, side, stride, pads):
+    rng = np.random.default_rng(0)
+    x, kernel = (
+        rng.standard_normal(s, np.float32) for s in ((batch, side, side, 96), (3, 3, 96, 90))
+    )
+
+    def gradients(convolve):
+        return jax.grad(lambda *both: jax.numpy.sin(convolve(*both) / 30).sum(), (0, 1))
+
+    ours = gradients(lambda *both: products.convolution(*both, stride, [pads] * 2))
+    layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+    own = gradients(lambda *b: jax.lax.conv_general_dilated(*b, [stride] * 2, [pads] * 2, **layout))
+    assert "scan" in str(jax.make_jaxpr(ours)(x, kernel))  # it is large enough for our own form
+    for found, expected in zip(jax.jit(ours)(x, kernel), jax.jit(own)(x, kernel), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_resnet_with_folded_norms_gives_the_same_tokens():
+    rng, net = np.random.default_rng(0), resnet.ResNet((1, 1, 1, 1), width=4, bottleneck=True)
+    pictures = rng.standard_normal((2, 64, 64, 3), np.float32)
+    shapes = jax.eval_shape(net.init, jax.random.key(0), pictures)
+    own = jax.tree.map(lambda s: rng.uniform(-0.5, 1, s.shape).astype(np.float32), shapes)
+    own["batch_stats"] = jax.tree.map(np.abs, own["batch_stats"])
+    folded = resnet.with_folded_norms({kind: {"encoder": each} for kind, each in own.items()})
+    assert not folded["params"] and not folded["batch_stats"]
+    found = jax.jit(net.apply)({"folded": folded["folded"]["encoder"]}, pictures)
+    np.testing.assert_allclose(found, jax.jit(net.apply)(own, pictures), rtol=1e-4)
 
 
 def test_point_transformer_matches_float64():

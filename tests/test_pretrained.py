@@ -189,6 +189,30 @@ def test_wga_swin_matches_its_pytorch_twin():
     assert np.abs(first - expected).max() < 1e-2 * np.abs(expected).max()
 
 
+def test_ssmp_matches_its_pytorch_twin():
+    torch = pytest.importorskip("torch", reason=PEERS)
+    from benchmarks.ssmp import Work, new_variables, paper_method
+    from benchmarks.twins.ssmp import Twin
+
+    method, inputs = paper_method(), Work(batch=2).inputs()
+    variables, tensors = new_variables(method), {n: torch.tensor(x) for n, x in inputs.items()}
+    batch = inputs | {"pictures": augment.plain(inputs["pictures"])}
+    found = jax.jit(method.reconstruct)(method.for_prediction(variables), batch["pictures"]).points
+    expected, _ = Twin(variables).eval().with_folded_norms()(tensors["pictures"][:, 0])
+    assert np.abs(found - expected.detach().numpy()).max() < 1e-3 * found.std()
+
+    def total(params):
+        return method.loss(variables | {"params": params}, batch, jax.random.key(0)).total
+
+    value, gradients = jax.jit(jax.value_and_grad(total))(variables["params"])
+    twin = Twin(variables).train()
+    (loss := twin.loss(**tensors)).backward()
+    assert value == pytest.approx(loss.item(), rel=1e-4)
+    first = gradients["encoder"]["conv1"]["kernel"]
+    expected = twin.weights["encoder"]["conv1"].kernel.grad.numpy().transpose(2, 3, 1, 0)
+    assert np.abs(first - expected).max() < 0.1 * np.abs(expected).max()
+
+
 def test_realpoint3d_matches_its_pytorch_twin():
     torch = pytest.importorskip("torch", reason=PEERS)
     from benchmarks.realpoint3d import Work, paper_method

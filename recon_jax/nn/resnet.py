@@ -100,7 +100,8 @@ def _normalised(
     """A convolution of that width, size and stride, and its batch norm."""
     if not parent.has_variable(_FOLDED, name):
         return BatchNorm(train, name=_norm_name(name))(Conv(*layer, name=name)(x))
-    (_, size, stride), own = layer, parent.get_variable(_FOLDED, name)
+    own: Any = parent.get_variable(_FOLDED, name)
+    _, size, stride = layer
     kernel, bias = own["kernel"], own["bias"].astype(x.dtype)
     if kernel.ndim > 2:
         return evenly_padded(x, kernel, stride) + bias

@@ -44,14 +44,24 @@ def index_shapes(
         return (
             name,
             features,
-            record.points[:points].copy(),
+            record.points[:points],
             max(open_picture(record.views[0]).size),
         )
 
-    if not (found := list(mapped_ahead(described, shapes))):
+    # These grow in place, where stacking a list would need the memory twice.
+    names, features, clouds, side = [], bytearray(), bytearray(), 0
+    for name, own, cloud, own_side in mapped_ahead(described, shapes):
+        names.append(name)
+        features += own.tobytes()
+        clouds += cloud.tobytes()
+        side = side or own_side
+    if not names:
         return None
-    names, features, clouds, sides = map(list, zip(*found, strict=True))
-    return ShapeIndex(names, np.stack(features), np.stack(clouds), describer.fingerprint, sides[0])
+    arrays = (
+        np.frombuffer(content, like.dtype).reshape(-1, *like.shape)
+        for content, like in ((features, own), (clouds, cloud))
+    )
+    return ShapeIndex(names, next(arrays), next(arrays), describer.fingerprint, side)
 
 
 def index_rows(describer: Describer, dataset: Dataset, rows: list[Row], points: int) -> ShapeIndex:

@@ -188,11 +188,16 @@ def open_folder(location: Path) -> RunFolder:
 def save_variables(path: Path, variables: Variables, **metadata: str) -> None:
     flat = traverse_util.flatten_dict(variables, sep="/")
     arrays = {name: np.asarray(value, order="C") for name, value in flat.items()}
-    with staged(path) as draft, draft.open("wb") as file:
-        # `save_file` would make it unreadable to the owner's colleagues, whatever the umask.
-        file.write(safetensors.numpy.save(arrays, metadata or None))
-        file.flush()
-        os.fsync(file.fileno())  # or a power cut could leave an empty file in the old one's place
+    with staged(path) as draft:
+        draft.touch()
+        usual_mode = draft.stat().st_mode
+        try:
+            safetensors.numpy.save_file(arrays, draft, metadata or None)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{path} cannot be written: {error}") from error
+        draft.chmod(usual_mode)  # `save_file` hides it from the owner's colleagues
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could leave an empty file in its place
 
 
 def load_variables(path: Path) -> Variables:
