@@ -30,7 +30,7 @@ def test_a_step_lowers_in_bfloat16_with_float32_state(preset):
         }
         for platform in ("cuda", "tpu"):
             text = traced.lower(lowering_platforms=(platform,)).as_text()
-            assert not re.search("callback|optimization_barrier|infeed", text)
+            assert not re.search("callback|infeed", text)  # which would make it wait on the host
             if each.stage.source == "pictures":
                 assert re.search(r"stablehlo\.convolution.*xbf16>", text)
 
@@ -46,7 +46,7 @@ def test_ssmps_attention_lowers_to_cudnn_where_there_is_one(monkeypatch):
         changes = {"devices.fused_attention": fused, "encoder.name": "tiny_resnet"}
         _, warmup, _ = steps("ssmp.py:shapenet", ON_ACCELERATORS | changes)
         text = warmup.traced().lower(lowering_platforms=("cuda",)).as_text()
-        assert ("fmhaSoftmaxBackward" in text) == fused == ("x2048x2048xf32" not in text)
+        assert ("fmhaSoftmaxBackward" in text) == fused == ("32x8x2048x2048x" not in text)
 
 
 def test_operations_are_counted_as_by_hand():

@@ -43,7 +43,7 @@ def loss_and_gradient(name, changes, variables=None):
     (value, updates), gradient = traced.lower().compile()(variables["params"])
     assert all(leaf.dtype == np.float32 for leaf in jax.tree.leaves((value, updates, gradient)))
     flat = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
-    return variables, value, flat, str(traced.jaxpr)
+    return variables, float(value), flat, str(traced.jaxpr)
 
 
 @pytest.mark.slow

@@ -160,7 +160,7 @@ class WGASwin(Method):
 def _redrawn(rng: np.random.Generator, std: float, path: tuple[str, ...], value: Any) -> Any:
     """Normal weights and no bias for a linear layer. The last stands for a convolution."""
     if path[-1] == "bias":
-        return np.zeros_like(value)
+        return np.zeros(value.shape, value.dtype)
     is_linear = path[-1] == "kernel" and value.ndim == 2 and path[-2] != "logits"
     return std * rng.standard_normal(value.shape, np.float32) if is_linear else value
 
