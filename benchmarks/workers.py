@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.timing import SETTLE_SECONDS, one_round
 
-_ENOUGH_SECONDS = 8  # of one contender, after which more rounds add little
+_LONG_SECONDS = 0.5
 _call: Callable[[], Any]
 _compile_times: list[float] = []
 
@@ -52,13 +52,13 @@ def time_compilation() -> None:
     jax.monitoring.register_event_duration_secs_listener(note)
 
 
-def measure(workers: Mapping[str, Worker], rounds: int = 5) -> dict[str, Measure]:
+def measure(workers: Mapping[str, Worker], rounds: int = 4) -> dict[str, Measure]:
     """Lets the workers take turns, so that all meet the same noise, and then ends them."""
     starts = {name: worker.started.result() for name, worker in workers.items()}
-    times: dict[str, list[float]] = {name: [] for name in workers}
-    for number in range(rounds):
-        if number >= 2 and min(map(sum, times.values())) > _ENOUGH_SECONDS:
-            break
+    times = {name: own for name, (own, *_) in starts.items()}
+    # After a pause, a virtual machine may have to fetch the memory of a long call again, which
+    # steady training never does. So those are timed only in their first, unbroken turn.
+    for _ in range(rounds if max(map(median, times.values())) < _LONG_SECONDS else 0):
         for name, worker in workers.items():
             time.sleep(SETTLE_SECONDS)
             times[name] += worker.process.submit(_round).result()
@@ -66,18 +66,20 @@ def measure(workers: Mapping[str, Worker], rounds: int = 5) -> dict[str, Measure
     for name, worker in workers.items():
         with worker.process:
             found[name] = Measure(
-                median(times[name]), worker.process.submit(_peak).result() / 2**30, *starts[name]
+                median(times[name]), worker.process.submit(_peak).result() / 2**30, *starts[name][1:]
             )
     return found
 
 
-def _start(build: Callable[..., Callable[[], Any]], arguments: tuple) -> tuple[Any, float, int]:
+def _start(build: Callable[..., Callable[[], Any]], arguments: tuple) -> tuple:
     global _call
     _call = build(*arguments)
     result = _call()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         _call()  # `torch.compile` records its CUDA graph on the second call
-    return result, sum(_compile_times), getattr(_call, "operations", 0)
+    times = _round() + _round()
+    times += _round() if sum(times) < 20 else []
+    return times, result, sum(_compile_times), getattr(_call, "operations", 0)
 
 
 def _round() -> list[float]:

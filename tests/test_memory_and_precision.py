@@ -77,7 +77,9 @@ def test_the_default_precision_suits_the_device(
     if capability:
         device.compute_capability = capability
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
-    assert compute.ComputeSettings().dtype == dtype and compute.has_cudnn_attention() == cudnn
+    assert load_config("configs/ssmp.py").model.dtype == dtype
+    assert compute.has_cudnn_attention() == cudnn
+    assert compute.ComputeSettings().dtype == "float32"  # as in a run from before the setting
 
 
 def test_accumulation_worked_by_hand():
@@ -101,7 +103,7 @@ def test_a_batch_that_does_not_divide_is_refused_before_any_work(data, tmp_path,
     assert line.endswith("use 3 or 6") and not (tmp_path / "run").exists()
 
 
-def test_a_run_resumes_with_other_memory_settings_but_no_other_precision(stored):
+def test_a_run_resumes_with_other_memory_settings_but_no_other_batch(stored):
     folder = RunFolder(stored("guided_run"))
     config = json.loads((folder.path / "run.json").read_text())["config"]
 
@@ -110,8 +112,9 @@ def test_a_run_resumes_with_other_memory_settings_but_no_other_precision(stored)
         return checked_settings(config | own).model_dump(mode="json")
 
     folder.check_fits(settings(train={"accumulation": 2}, model={"rematerialise": True}))
-    with pytest.raises(UserError, match=r"model\.precision is auto there and bfloat16 here"):
-        folder.check_fits(settings(model={"precision": "bfloat16"}))
+    folder.check_fits(settings(model={"precision": "auto"}))
+    with pytest.raises(UserError, match=r"train\.batch_size is \d+ there and 64 here"):
+        folder.check_fits(settings(train={"batch_size": 64}))
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ class ComputeSettings(Settings, frozen=True):
             choice to the method.
     """
 
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "float32"
     rematerialise: bool | None = None
 
     @property

@@ -25,7 +25,9 @@ _RUN_FILE, _EXPORT_FILE = "run.json", "export.json"
 _LOCK = ".lock"
 _ABSENT = "not set"
 # Backgrounds are known by their content, and the others fit a run to its machine.
-_MAY_CHANGE = re.compile(r"data\.backgrounds|devices\..*|model\.rematerialise|\w+\.accumulation")
+_MAY_CHANGE = re.compile(
+    r"data\.backgrounds|devices\..*|model\.(precision|rematerialise)|\w+\.accumulation"
+)
 _REMEDY = "choose another --workdir, or remove this one"
 
 
