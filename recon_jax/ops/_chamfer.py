@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from recon_jax.ops._clouds import masked_cloud, padded, safe_sqrt, searchable, squared_distance
 
 _CPU_BLOCK = 32
+_WORTH_UNROLLING = 2**21  # pairs: it spares copies of the carry, but is slower to compile
 _ACCELERATOR_QUERIES = 2048
 
 
@@ -76,7 +77,8 @@ def nearest_by_scan(queries: jax.Array, points: jax.Array) -> jax.Array:
             best = jnp.minimum(best, bits & ~place_bits | place)
         return best, jnp.where(best < before, index, nearest_block)
 
-    best, block = lax.fori_loop(0, len(blocks), visit, start)
+    turns = 4 if len(queries) * len(points) >= _WORTH_UNROLLING else 1
+    best, block = lax.fori_loop(0, len(blocks), visit, start, unroll=turns)
     return block * _CPU_BLOCK + (best & place_bits).astype(jnp.int32)
 
 

@@ -13,7 +13,7 @@ from jax import lax
 from recon_jax.ops._clouds import lowest_number, padded, squared_distance
 
 _QUERIES_AT_ONCE = 128  # keeps memory linear in the points
-_POINTS_IN_A_BLOCK, _BLOCKS_IN_A_BLOCK = 8, 4
+_POINTS_IN_A_BLOCK, _BLOCKS_IN_A_BLOCK = 4, 4
 _WORD = 32
 _LARGEST_FLOAT_BITS = 0x7F7FFFFF
 
