@@ -66,7 +66,9 @@ def measure(workers: Mapping[str, Worker], rounds: int = 4) -> dict[str, Measure
     for name, worker in workers.items():
         with worker.process:
             found[name] = Measure(
-                median(times[name]), worker.process.submit(_peak).result() / 2**30, *starts[name][1:]
+                median(times[name]),
+                worker.process.submit(_peak).result() / 2**30,
+                *starts[name][1:],
             )
     return found
 

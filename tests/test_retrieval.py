@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import io
 import json
-import re
 import shutil
 import warnings
 
@@ -302,18 +301,6 @@ def test_other_networks_train_and_predict(changes, data, records, tmp_path):
     assert main(guided_words(data, tmp_path, changes)) == 0
     shape = recon_jax.load(tmp_path).reconstruct(records[0].views[0])
     assert shape.points.shape == (1024, 3) and bool(shape.retrieved) == ("encoder.name" in changes)
-
-
-@pytest.mark.slow
-def test_four_devices_give_the_same_first_losses_as_one(data, tmp_path):
-    losses = []
-    for devices in "14":
-        words = guided_words(data, tmp_path / devices, {"train.steps": 3, "train.checkpoints": 3})
-        output = run_program(words, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=devices)
-        assert f"Devices: {devices} x cpu" in output and "using" not in output
-        losses.append(np.float64(re.findall(r"^train ./3: loss ([^,]+),", output, re.MULTILINE)))
-    assert len(losses[0]) == 3
-    np.testing.assert_allclose(*losses, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

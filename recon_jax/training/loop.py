@@ -63,7 +63,7 @@ class StageLoop:
             for last, stop in _spans(first, steps, stage.recipe.checkpoints):
                 numbers = range(last + 1, stop + 1)
                 state = self._advance(step, state, batches, numbers, progress, must_stop)
-                self._keep(placement.fetched(state), stop, progress)
+                self._keep(state, stop, progress)
                 if any(hosts.from_each(asked_to_stop)):
                     progress.stopped(int(state.step))
                     if not asked_to_stop():
@@ -111,6 +111,8 @@ class StageLoop:
         return state
 
     def _keep(self, state: State, planned: int, progress: Progress) -> None:
+        if self._placement.mesh.is_multi_process:  # the lead saves it alone
+            state = self._placement.fetched(state)
         # A stop validates only where the run would have, or it could keep other weights.
         if (reached := int(state.step)) == planned:
             scores, is_best = self._validate(state, reached, progress)
