@@ -65,11 +65,8 @@ def measure(workers: Mapping[str, Worker], rounds: int = 4) -> dict[str, Measure
     found = {}
     for name, worker in workers.items():
         with worker.process:
-            found[name] = Measure(
-                median(times[name]),
-                worker.process.submit(_peak).result() / 2**30,
-                *starts[name][1:],
-            )
+            peak = worker.process.submit(_peak).result() / 2**30
+        found[name] = Measure(median(times[name]), peak, *starts[name][1:])
     return found
 
 
