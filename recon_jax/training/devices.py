@@ -35,13 +35,12 @@ class Placement:
         """One host uses as many devices as share the batch evenly. Several must use them all."""
         recipe, count = stage.recipe, jax.device_count()
         unit = recipe.accumulation * (count if jax.process_count() > 1 else 1)
-        if spare := recipe.batch_size % unit:
-            below = recipe.batch_size - spare
+        if recipe.batch_size % unit:
             reasons = [f"{count} devices"] * (jax.process_count() > 1)
             reasons += [f"{recipe.accumulation} accumulated parts"] * (recipe.accumulation > 1)
             raise UserError(
                 f"config.{stage.name}.batch_size is {recipe.batch_size}, which does not divide "
-                f"among {' and '.join(reasons)}; use {f'{below} or ' * bool(below)}{below + unit}"
+                f"among {' and '.join(reasons)}; use {nearest_multiples(recipe.batch_size, unit)}"
             )
         at_once = recipe.batch_size // recipe.accumulation
         used = max(n for n in range(1, count + 1) if at_once % n == 0)
@@ -90,6 +89,12 @@ class Placement:
             return self.whole
         longest = max(even, key=leaf.shape.__getitem__)
         return NamedSharding(self.mesh, PartitionSpec(*[None] * longest, _AXIS))
+
+
+def nearest_multiples(size: int, unit: int) -> str:
+    """As "4 or 8", for a message."""
+    below = size // unit * unit
+    return f"{below} or " * bool(below) + str(below + unit)
 
 
 def input_workers(settings: RunSettings) -> int:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from recon_jax import hosts
 from recon_jax.drawing import Column, draw_sheet
 from recon_jax.methods.base import TrainStage
-from recon_jax.training.devices import Placement
+from recon_jax.training.devices import Placement, nearest_multiples
 from recon_jax.training.events import EventLog
 
 _MOST_LOGGED_POINTS = 1000
@@ -31,11 +31,10 @@ class Progress:
         if first:
             print(f"{name}: resuming from step {first:,}", flush=True)
         if (used := placement.mesh.size) < (count := jax.device_count()):
-            unit = count * stage.recipe.accumulation
-            below = stage.recipe.batch_size // unit * unit
+            sizes = nearest_multiples(stage.recipe.batch_size, count * stage.recipe.accumulation)
             print(
                 f"{name}: using {used} of {count} devices; to use all, make "
-                f"--config.{name}.batch_size {f'{below} or ' * bool(below)}{below + unit}"
+                f"--config.{name}.batch_size {sizes}"
             )
         hidden = None if hosts.is_lead() else True
         self._bar = tqdm(None, name, steps, leave=False, initial=first, unit="step", disable=hidden)
@@ -89,6 +88,5 @@ class Progress:
                 self._log.close()
 
     def _say(self, line: str) -> None:
-        if hosts.is_lead():
-            with tqdm.external_write_mode():
-                print(line, flush=True)
+        with tqdm.external_write_mode():
+            print(line, flush=True)
